@@ -73,7 +73,7 @@ __device__ double sum_rows(const Patch& patch) {
 
 // In the type of the input, so that the correction's product is exact.
 __device__ inline Element mean_of(double sum, int rows) {
-  return {uint16_t(pack(Element{}, float(sum / rows), 0))};
+  return narrowed<Element>(float(sum / rows));
 }
 
 // Quantizes values 8 * word to 8 * word + 7 of a panel's row. Neighbouring lanes share a block.

@@ -41,8 +41,6 @@ struct TwiceK32 {
 
 // A tile in shared memory. In plain rows of 8 words, rows r and r + 4 share their banks. Padded to
 // 12 words they do not, nor if the two halves change places in every second group of four rows.
-enum class Rows { kPlain, kPadded, kSwizzled };
-
 template <class C>
 struct alignas(128) Stage {
   Panel<kDim, C::kRows == Rows::kPadded ? 12 : 8> panel;

@@ -16,12 +16,7 @@ extern "C" __global__ void quantize_rows(const f16* x, uint2* codes, float* scal
   if (threadIdx.x % 32 == 0) scales[row] = amax / 127;
 #pragma unroll 4
   for (int i = threadIdx.x % 32 * 8; i < k; i += 256) {
-    const Eight<f16> v = load_eight(x + row * k + i);
-    uint32_t words[2] = {};
-#pragma unroll
-    for (int j = 0; j < 8; ++j)
-      words[j / 4] |= (__float2int_rn(v[j] * inverse) & 0xff) << j % 4 * 8;
-    codes[(row * k + i) / 8] = {words[0], words[1]};
+    codes[(row * k + i) / 8] = to_int8(load_eight(x + row * k + i), inverse);
   }
 }
 

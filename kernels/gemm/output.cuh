@@ -3,15 +3,6 @@
 
 #include "types.cuh"
 
-template <class Out, class Sum>
-__device__ Out narrowed(Sum sum) {
-  if constexpr (sizeof(Out) == 2) {
-    return {uint16_t(pack(Out{}, sum, 0))};
-  } else {
-    return sum;
-  }
-}
-
 // 16 bytes of a row of C, of which any part may lie outside it.
 template <class C, class Sum>
 __device__ void store_16(const Problem& p, int row, int column, const Sum* sums_smem) {

@@ -3,9 +3,7 @@
 
 #include "types.cuh"
 
-// How rows lie in shared memory. Plain ones of 128 bytes all start in the same bank.
-enum class Rows { kPlain, kPadded, kSwizzled };
-
+// Plain rows of 128 bytes all start in the same bank.
 template <class C>
 struct Layout {
   static constexpr int kChunks = C::kRowBytes / 16;

@@ -29,6 +29,15 @@ __device__ Eight<T> load_eight(const T* x) {
   return v;
 }
 
+// Each value times `factor`, rounded to int8. They must fit.
+template <class T>
+__device__ uint2 to_int8(const Eight<T>& v, float factor) {
+  uint32_t words[2] = {};
+#pragma unroll
+  for (int j = 0; j < 8; ++j) words[j / 4] |= (__float2int_rn(v[j] * factor) & 0xff) << j % 4 * 8;
+  return {words[0], words[1]};
+}
+
 // The largest magnitude, or NaN if any value is one.
 template <class T>
 __device__ float amax_of(const Eight<T>& v) {

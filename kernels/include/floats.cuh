@@ -38,6 +38,16 @@ __device__ inline uint32_t pack(bf16, float low, float high) {
   return pair;
 }
 
+// One value rounded to a 16-bit type. A 32-bit type takes it as it is.
+template <class Out, class Wide>
+__device__ Out narrowed(Wide x) {
+  if constexpr (sizeof(Out) == 2) {
+    return {uint16_t(pack(Out{}, x, 0))};
+  } else {
+    return x;
+  }
+}
+
 // The larger magnitude. Unlike fmaxf it lets a NaN through, so bad input is never hidden.
 __device__ inline float max_magnitude(float a, float b) {
   float larger;

@@ -7,6 +7,9 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return __cvta_generic_to_shared(pointer);
 }
 
+// How the rows of a tile lie in shared memory.
+enum class Rows { kPlain, kPadded, kSwizzled };
+
 // Starts a copy of 16 bytes.
 __device__ inline void cp_async(void* to_smem, const void* from_gmem) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to_smem)),
