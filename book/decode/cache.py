@@ -140,7 +140,7 @@ contenders = [
         lambda q, cache, splits: [
             cache_gpu.attention(q, cache.stored(), 128**-0.5, cache_gpu.Tuning(splits=splits))
         ],
-        configs=[{"splits": n} for n in (1, 2, 4, 8, 32, 64)],
+        configs=[{"splits": n} for n in (1, 4, 6, 12, 24, 48)],
         prepare=cached,
     ),
     peers.CUDNN,

@@ -84,7 +84,7 @@ RUNGS = {  # the kernel, and its label
     "prmt": "2. a table in registers",
     "dp4a": "3. __dp4a, x in int8",
     "mma": "4. bit tricks, tensor cores",
-    "split": "5. eight warps split K",
+    "split": "5. four warps split K",
     "overlap": "6. launches overlap",
 }
 RIVALS = [peers.CUBLAS, peers.TINYGEMM, peers.HUMMING]
@@ -257,12 +257,21 @@ SHAPES = [
     ("mxfp4", 1, 28672, 8192),
     ("nvfp4", 1, 28672, 8192),
 ]
-KNOBS = [(1, 4, 4), (1, 16, 2), (2, 4, 2), (2, 8, 1), (2, 8, 4), (4, 4, 1), (4, 4, 2)]
+KNOBS = [
+    (1, 4, 3, 5),
+    (1, 8, 2, 2),
+    (1, 8, 4, 2),
+    (1, 16, 3, 1),
+    (2, 4, 2, 2),
+    (2, 8, 1, 2),
+    (4, 4, 3, 2),
+    (4, 8, 2, 1),
+]
 ours = Contender("warpbook", lambda x, w: [decode.linear(x, w)], prepare=repacked)
 others = Contender(
     "other knobs",
     lambda x, w, **knobs: [linear_gpu.linear(x, w, how=linear_gpu.Tuning(**knobs))],
-    configs=[dict(zip(("tiles", "warps", "loads"), each, strict=True)) for each in KNOBS],
+    configs=[dict(zip(("tiles", "warps", "loads", "blocks"), each, strict=True)) for each in KNOBS],
     prepare=repacked,
 )
 rivals = {"mxfp4": RIVALS, "nvfp4": [peers.CUBLAS, peers.HUMMING]}

@@ -86,8 +86,8 @@ def attending(file, kernel):
     )
 
 
-pair = [attending("attention.cu", "cache_attend"), attending("rules.cu", "rule_ldcs_cache")]
-cache = cache_case(8, 32, 8, 8192, 128, pair)
+pair = [attending("rules.cu", f"rule_{way}_cache") for way in ("plain", "ldcs")]
+cache = cache_case(8, 32, 8, 8192, 128, [*pair, attending("attention.cu", "cache_attend")])
 runs = chapter.measure("rules", [gemv, cache])
 
 # %% [markdown]
@@ -304,9 +304,9 @@ judge(
 # %% tags=["remove-input"]
 sass_diff(loops, BASE, "rule_ldcs_weights", ["LDG.128", "LDG.EF"], only_watched=True)
 judge({"on weights": (BASE, "rule_ldcs_weights", 0, 0)}, "__ldcs, against plain loads.")
-sass_diff(loops, "cache_attend", "rule_ldcs_cache", ["LDG.128", "LDG.EF"], only_watched=True)
+sass_diff(loops, "rule_plain_cache", "rule_ldcs_cache", ["LDG.128", "LDG.EF"], only_watched=True)
 judge(
-    {"on the cache": ("cache_attend", "rule_ldcs_cache", 0.02, 0.04)},
+    {"on the cache": ("rule_plain_cache", "rule_ldcs_cache", 0.02, 0.04)},
     "The same, in attention.",
     cache,
 )
@@ -315,7 +315,7 @@ observed(
     "In both kernels, __ldcs marks the loads of codes, and the loop keeps its length.",
     lambda code: all(
         code.find(after, "LDG.EF") and len(code.find(after)) == len(code.find(before))
-        for before, after in [(BASE, "rule_ldcs_weights"), ("cache_attend", "rule_ldcs_cache")]
+        for before, after in [(BASE, "rule_ldcs_weights"), ("rule_plain_cache", "rule_ldcs_cache")]
     ),
     on=loops,
 )

@@ -1,7 +1,7 @@
 // The kernels behind warpbook.decode.attention.
 #include "attend.cuh"
 
-ATTEND_KERNEL(cache_attend, Load::kPlain)
+ATTEND_KERNEL(cache_attend, Load::kPastL1)
 
 // A thread block joins the splits of one query head, with a thread for each channel.
 extern "C" __global__ void cache_join(const Step step) {
@@ -11,5 +11,5 @@ extern "C" __global__ void cache_join(const Step step) {
   const int length = step.cache.lengths[blockIdx.x / (step.cache.heads * step.group)];
   float value = length ? merged.sum / merged.total * kCacheUnit * step.cache.value_scale : 0;
   if (!step.cache.holds(length)) value = __uint_as_float(0x7fc00000);
-  step.out[int64_t(blockIdx.x) * DIM + threadIdx.x] = {uint16_t(pack(Value{}, value, 0))};
+  step.out[int64_t(blockIdx.x) * DIM + threadIdx.x] = narrowed<Value>(value);
 }

@@ -19,7 +19,8 @@ using Format = Mxfp4Bytes;
 #ifndef ROWS
 #define ROWS 8
 #define TILES 1
-#define WARPS 8
+#define WARPS 4
 #define LOADS 4
-#define AHEAD 2
+#define BLOCKS (__CUDA_ARCH__ == 900 ? 7 : 1)
+#define OVERLAP 1
 #endif

@@ -56,7 +56,7 @@ __device__ void gemv(const Gemv& p) {
     float sum = 0;
 #pragma unroll
     for (int warp = 0; warp < kTeam; ++warp) sum += parts_smem[threadIdx.x / 32 + warp][member];
-    p.out[first + member] = {uint16_t(pack(bf16{}, sum, 0))};
+    p.out[first + member] = narrowed<bf16>(sum);
   }
 }
 

@@ -2,10 +2,6 @@
 #include "eight.cuh"
 #include "overlap.cuh"
 
-__device__ inline bf16 rounded(float x) {
-  return {uint16_t(pack(bf16{}, x, 0))};
-}
-
 // The residual stream starts as the token's row of a table. Rows repeat, to save memory.
 extern "C" __global__ void embed(const bf16* table, int64_t rows, const int* token, float* stream,
                                  int64_t width) {
@@ -31,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(1024)
   squares = parts_smem[threadIdx.x % 32];
   for (int d = 16; d; d /= 2) squares += __shfl_xor_sync(0xffffffff, squares, d);
   const float inverse = rsqrtf(squares / int(width) + 1e-5f);
-  for (int i = threadIdx.x; i < width; i += 1024) out[i] = rounded(stream[i] * inverse);
+  for (int i = threadIdx.x; i < width; i += 1024) out[i] = narrowed<bf16>(stream[i] * inverse);
 }
 
 // Rotary positions, in place: a thread block for a head of Q or K, and a thread for two channels.
@@ -41,7 +37,7 @@ extern "C" __global__ void rotate(bf16* heads, const int* position) {
   const float turns = *position * exp2f(-19.0f * threadIdx.x / blockDim.x) * 0.15915494f;
   const float angle = (turns - rintf(turns)) * 6.2831853f, c = __cosf(angle), s = __sinf(angle);
   const float a = to_float(x[0]), b = to_float(x[blockDim.x]);
-  x[0] = rounded(a * c - b * s), x[blockDim.x] = rounded(a * s + b * c);
+  x[0] = narrowed<bf16>(a * c - b * s), x[blockDim.x] = narrowed<bf16>(a * s + b * c);
 }
 
 // SwiGLU: the first half of `both` gates the second.
@@ -50,7 +46,7 @@ extern "C" __global__ void gate(const bf16* both, bf16* out, int64_t width) {
   const int64_t i = thread_index();
   if (i >= width) return;
   const float g = to_float(both[i]);
-  out[i] = rounded(g / (1 + __expf(-g)) * to_float(both[width + i]));
+  out[i] = narrowed<bf16>(g / (1 + __expf(-g)) * to_float(both[width + i]));
 }
 
 // The first of the largest logits is the next token. One thread block of 1,024.

@@ -3,4 +3,4 @@
 #include "unpacking.cuh"
 
 using Product = Unpacking<Format, Value>;
-LINEAR_KERNEL(decode_linear, Product, ROWS, TILES, WARPS, LOADS, AHEAD)
+LINEAR_KERNEL(decode_linear, Product, ROWS, TILES, WARPS, LOADS, BLOCKS, OVERLAP)

@@ -22,8 +22,8 @@ struct Layer {
 };
 
 // A thread block takes kRows rows of x and kTiles tiles of W. Its kWarps warps split K, kLoads
-// steps at a time. With kAhead above 0 the launch can overlap, and so many trips are prefetched.
-template <class Product, int kRows, int kTiles, int kWarps, int kLoads, int kAhead>
+// steps at a time. With kOverlap it can start early, and prefetches its first trip. More is slower.
+template <class Product, int kRows, int kTiles, int kWarps, int kLoads, bool kOverlap>
 struct Linear {
   static_assert(kRows % 8 == 0 && kRows <= 32, "rows of x come in eights, up to 32");
   static_assert(kLoads <= 8, "W has seven spare steps");
@@ -87,19 +87,21 @@ struct Linear {
       for (const auto& part : parts_smem) sum += part[row][column];
       sum = Product::finish(layer, sum) * layer.factors[n];
       if (layer.bias) sum += to_float(static_cast<const Out*>(layer.bias)[n]);
-      static_cast<Out*>(layer.out)[int64_t(first_row + row) * layer.n + n] = {
-          uint16_t(pack(Out{}, sum, 0))};
+      static_cast<Out*>(layer.out)[int64_t(first_row + row) * layer.n + n] = narrowed<Out>(sum);
     }
   }
 
   __device__ void run() const {
     const int first_step = threadIdx.x / 32 * kLoads;
-    if constexpr (kAhead > 0) {
+    if constexpr (kOverlap) {
+      if (first_step < layer.steps) {
 #pragma unroll
-      for (int i = 0; i < kAhead * kLoads * kTiles; ++i) {
-        const int trip = i / (kLoads * kTiles), load = i / kTiles % kLoads;
-        const int step = first_step + trip * kWarps * kLoads;
-        if (step < layer.steps) Product::prefetch(layer, step_of(i % kTiles, step) + load);
+        for (int i = 0; i < kLoads * kTiles; ++i) {
+          Product::prefetch(layer, step_of(i % kTiles, first_step) + i / kTiles);
+        }
+      }
+      if (threadIdx.x < 16 * kTiles) {
+        prefetch_to_l2(layer.factors + min(16 * first_tile + int(threadIdx.x), layer.n - 1));
       }
       take_turn();
     }
@@ -110,9 +112,10 @@ struct Linear {
   }
 };
 
+// The compiler leaves registers for `blocks` thread blocks on an SM.
 // The launch reads a kernel's shape from the cubin: rows of x, rows of W, threads, and overlap.
-#define LINEAR_KERNEL(name, Product, rows, tiles, warps, loads, ahead)                     \
-  extern "C" __constant__ int name##_shape[4] = {rows, 16 * tiles, 32 * warps, ahead > 0}; \
-  extern "C" __global__ void __launch_bounds__(32 * warps) name(const Layer layer) {       \
-    Linear<Product, rows, tiles, warps, loads, ahead>(layer).run();                        \
+#define LINEAR_KERNEL(name, Product, rows, tiles, warps, loads, blocks, overlap)             \
+  extern "C" __constant__ int name##_shape[4] = {rows, 16 * tiles, 32 * warps, overlap};     \
+  extern "C" __global__ void __launch_bounds__(32 * warps, blocks) name(const Layer layer) { \
+    Linear<Product, rows, tiles, warps, loads, overlap>(layer).run();                        \
   }

@@ -25,6 +25,7 @@ GEMV_KERNEL(rule_called_by_value, ROOMY, ByValue, 1)
 GEMV_KERNEL(rule_ldcs_weights, ROOMY, IntegerDot, 1, Load::kEvictFirst)
 
 // From cache_attend.
+ATTEND_KERNEL(rule_plain_cache, Load::kPlain)
 ATTEND_KERNEL(rule_ldcs_cache, Load::kEvictFirst)
 
 // K-parallel forms of the first three rungs, and both forms of a dearer way to unpack.

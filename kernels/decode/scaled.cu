@@ -60,4 +60,4 @@ using Product = BlockScaled<Mxf4Nvf4, uint32_t>;
 #else
 using Product = BlockScaled<Mxf4, uint16_t>;
 #endif
-LINEAR_KERNEL(decode_scaled, Product, ROWS, TILES, WARPS, LOADS, AHEAD)
+LINEAR_KERNEL(decode_scaled, Product, ROWS, TILES, WARPS, LOADS, BLOCKS, OVERLAP)

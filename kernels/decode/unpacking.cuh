@@ -7,7 +7,7 @@
 #include "mma.cuh"
 #include "unpack.cuh"
 
-template <class Format, class T, Load kLoad = Load::kPastL1>
+template <class Format, class T>
 struct Unpacking {
   using Out = T;
   static constexpr int kScaleWords = 256 / Format::kBlock;  // in a step
@@ -29,7 +29,8 @@ struct Unpacking {
     prefetch_to_l2(scales_of(layer, step));
   }
   __device__ static Weights load_weights(const Layer& layer, int64_t step) {
-    return {load_quad<kLoad>(layer.codes + step * 32 + threadIdx.x % 32), *scales_of(layer, step)};
+    return {load_quad<Load::kPastL1>(layer.codes + step * 32 + threadIdx.x % 32),
+            *scales_of(layer, step)};
   }
 
   __device__ static Inputs load_inputs(const Layer& layer, int row, int step) {

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from warpbook import InputError, decode, fp4, paths
 from warpbook.cuda import Device
 from warpbook.decode import linear_gpu, weights
+from warpbook.decode.linear_gpu import CHOICES
 from warpbook.fp4.formats import packed_shapes
 from warpbook.records import tensors
 
@@ -177,6 +178,23 @@ def test_every_choice_of_knobs_fits_static_shared_memory(multiprocessors):
             assert 4 * knobs["WARPS"] * knobs["ROWS"] * (16 * knobs["TILES"] + 4) <= 48 << 10
 
 
+@pytest.mark.parametrize(("n", "warps"), [(4096, 16), (6144, 8), (14336, 4), (128256, 4)])
+def test_a_larger_layer_gets_smaller_thread_blocks(n, warps):
+    device = Device("A card", (9, 0), "580", 80 << 30, 50 << 20, multiprocessors=132)
+    tuning = linear_gpu.Tuning.choose(device, 1, n)
+    assert (tuning.tiles, tuning.warps) == (1, warps)
+    assert 24 <= tuning.warps * tuning.blocks <= 32
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("format", "dtype"), [("mxfp4", "bfloat16"), ("nvfp4", "float16")])
+@pytest.mark.parametrize(("m", "knobs"), [(m, k) for m, ks in CHOICES.items() for k in ks])
+def test_every_choice_is_right(gpu, draw, moved, assert_product, format, dtype, m, knobs):
+    x, q = draw(dtype, m - 1, 2200), fp4.quantize(draw("float32", 70, 2200), format)
+    out = linear_gpu.linear(gpu.put(x), decode.repack(moved(gpu, q)), how=linear_gpu.Tuning(*knobs))
+    assert_product(out.get(), x, q)
+
+
 @pytest.mark.gpu
 def test_operands_must_share_a_device(gpu, draw):
     x = draw("float16", 8, 32)
@@ -185,7 +203,7 @@ def test_operands_must_share_a_device(gpu, draw):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("knobs", [(1, 1, 8, 0), (2, 4, 2, 1), (4, 8, 1, 3), (7, 4, 1, 2)])
+@pytest.mark.parametrize("knobs", [(1, 1, 8, 1, False), (2, 4, 2), (4, 8, 1, 2), (7, 4, 1)])
 def test_other_knobs_are_right_and_repeat_their_bits(gpu, draw, moved, assert_product, knobs):
     x, q = draw("bfloat16", 13, 1400), fp4.quantize(draw("float32", 150, 1400), "nvfp4")
     given = gpu.put(x), decode.repack(moved(gpu, q)), None, linear_gpu.Tuning(*knobs)

@@ -5,9 +5,10 @@ import pytest
 from warpbook import sass
 from warpbook.cuda import Source
 from warpbook.cuda.disassemble import disassemble
+from warpbook.decode.linear_gpu import CHOICES, Tuning
 
 pytestmark = pytest.mark.compiler
-WIDEST = {"ROWS": 32, "TILES": 2, "WARPS": 8, "LOADS": 2, "AHEAD": 2, "NVFP4": 1, "FLOAT16": 1}
+WIDEST = dict(Tuning(2, 8, 2).switches(32, "nvfp4", "float16"))
 
 
 def build(file, name, arch, **switches):
@@ -35,6 +36,12 @@ def test_unpacked_values_never_leave_the_registers(file, name, arch, switches):
     assert loop["HMMA"] >= 16
     assert not {"STG", "STS", "LDS"} & {*loop}
     assert not {"STL", "LDL", "ATOMG", "REDG", "RED", "ATOMS"} & {*sass.mix(kernel.body)}
+
+
+@pytest.mark.parametrize(("m", "knobs"), [(m, k) for m, ks in CHOICES.items() for k in ks])
+def test_no_cap_on_registers_makes_bfloat16_spill(m, knobs):
+    switches = dict(Tuning(*knobs).switches(m, "nvfp4", "bfloat16"))
+    assert "STL" not in sass.mix(build("linear.cu", "decode_linear", "sm_90a", **switches).body)
 
 
 @pytest.mark.parametrize(

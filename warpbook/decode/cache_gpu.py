@@ -87,8 +87,8 @@ def attention(query: Any, cache: Stored, scale: float, tuning: Tuning = Tuning()
 
 
 def splits(device: Device, teams: int, capacity: int) -> int:
-    """Enough for two waves of four thread blocks on an SM, while each still has a whole trip."""
-    return max(min(8 * device.multiprocessors // max(teams, 1), ceil_div(capacity, 128), 64), 1)
+    """One wave of four thread blocks on an SM, each with a whole trip. Joining over 32 is slow."""
+    return max(min(4 * device.multiprocessors // max(teams, 1), ceil_div(capacity, 128), 32), 1)
 
 
 def _source(file: str, x: View) -> Source:

@@ -1,6 +1,6 @@
 """Launching the kernels of kernels/decode/linear.cuh. Arguments have been checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from warpbook.cuda import Device, Kernel, Source, find_device
@@ -12,6 +12,14 @@ from warpbook.decode.weights import STEP, TILE, Weights
 from warpbook.fp4.formats import ceil_div
 from warpbook.gemm.tiles import Switches
 
+# By rows of x: tiles, warps, loads and blocks, for ever larger layers. Tuned on an H100.
+CHOICES = {
+    8: [(1, 16, 2, 2), (1, 8, 4, 3), (2, 16, 2, 2), (1, 4, 4, 7)],
+    16: [(1, 16, 1, 2), (1, 8, 2, 3), (2, 16, 1, 2), (1, 4, 2, 7), (2, 4, 1, 7)],
+    24: [(1, 8, 2, 2), (2, 8, 1, 2), (2, 4, 2, 4)],
+    32: [(1, 8, 2, 2), (2, 8, 1, 2), (2, 4, 1, 4)],
+}
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -21,24 +29,32 @@ class Tuning:
         tiles: Of 16 rows of W, for a thread block. They share its loads of x.
         warps: Those of a thread block, which split K.
         loads: Steps of 64 columns that a warp has in flight.
-        ahead: Trips that are prefetched while the kernel before still runs. 0 turns overlap off.
+        blocks: Thread blocks that an SM must have registers for.
+        overlap: Start, and prefetch, while the kernel before still runs.
     """
 
     tiles: int
     warps: int
     loads: int
-    ahead: int = 2
+    blocks: int = 1
+    overlap: bool = True
 
     @classmethod
     def choose(cls, device: Device, m: int, n: int) -> "Tuning":
-        """At least 32 KB in flight on each SM. With more rows of x, tiles share their loads."""
-        share = ceil_div(n, TILE) / device.multiprocessors
-        warps = 16 if share < 1 else 8
-        return cls(1, warps, 4) if m <= 8 else cls(2 if share > 1.5 else 1, warps, 2)
+        """The first with which the whole grid is on the SMs at once, so that no wave is left over.
+
+        For a grid too large for any, the last. The caps on registers are for sm_90 alone: code
+        for other targets needs more, and would spill.
+        """
+        for tuning in (cls(*knobs) for knobs in CHOICES[_rows(m)]):
+            grid = ceil_div(m, _rows(m)) * ceil_div(n, TILE * tuning.tiles)
+            if grid <= tuning.blocks * device.multiprocessors:
+                break
+        return tuning if device.capability == (9, 0) else replace(tuning, blocks=1)
 
     def switches(self, m: int, format: str, dtype: str) -> Switches:
-        knobs = {"ROWS": min(m + -m % 8, 32), "TILES": self.tiles, "WARPS": self.warps}
-        knobs |= {"LOADS": self.loads, "AHEAD": self.ahead}
+        knobs = {"ROWS": _rows(m), "TILES": self.tiles, "WARPS": self.warps, "LOADS": self.loads}
+        knobs |= {"BLOCKS": self.blocks, "OVERLAP": int(self.overlap)}
         types = {"NVFP4": format == "nvfp4", "FLOAT16": dtype == "float16"}
         return *knobs.items(), *((name, 1) for name, chosen in types.items() if chosen)
 
@@ -75,3 +91,8 @@ def launch(
     pointers = (0 if part is None else part.pointer for part in parts)
     layer = as_struct("8Qq4i", *pointers, x.strides[0], m, n, width, ceil_div(k, STEP))
     kernel.launch(ceil_div(m, rows) * ceil_div(n, columns), threads, layer, overlap=bool(overlap))
+
+
+def _rows(m: int) -> int:
+    """Those of x that a thread block takes."""
+    return min(m + -m % 8, 32)

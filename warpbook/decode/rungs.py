@@ -1,6 +1,7 @@
 """The study's other linear kernels. Each takes plain FP4, after a `prepare` that is not timed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def scaled(x: Any, w: Weights, portable: bool = False) -> Any:
     """On the block-scaled MMA or its twin. Quantizing x to the weights' format is part of it."""
     q, like = fp4.quantize(x, w.format), View.of(x)
     tuning = linear_gpu.Tuning.choose(find_device(like.device), len(x), w.shape[0])
-    switches = tuning.switches(len(x), w.format, like.dtype)
+    switches = replace(tuning, blocks=1).switches(len(x), w.format, like.dtype)
     twins = probe.PORTABLE if portable else probe.switches(like.device)
     out = like.empty((len(x), w.shape[0]), like.dtype)
     linear_gpu.launch(
