@@ -265,7 +265,7 @@ KNOBS = [
     (2, 4, 2, 2),
     (2, 8, 1, 2),
     (4, 4, 3, 2),
-    (4, 8, 2, 1),
+    (2, 4, 1, 5),
 ]
 ours = Contender("warpbook", lambda x, w: [decode.linear(x, w)], prepare=repacked)
 others = Contender(
