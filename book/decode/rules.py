@@ -19,6 +19,7 @@ columns = 4096
 
 # %% tags=["hide-input"]
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,11 @@ def attending(file, kernel):
 
 pair = [attending("rules.cu", f"rule_{way}_cache") for way in ("plain", "ldcs")]
 cache = cache_case(8, 32, 8, 8192, 128, [*pair, attending("attention.cu", "cache_attend")])
-runs = chapter.measure("rules", [gemv, cache])
+shallow = {  # the same again, with too little rotation: see the rule on __ldcs
+    case.name: replace(case, name=f"{case.name} shallow", rotation=2, contenders=some)
+    for case, some in [(gemv, [rung(BASE), rung("rule_ldcs_weights")]), (cache, pair)]
+}
+runs = chapter.measure("rules", [gemv, cache, *shallow.values()])
 
 # %% [markdown]
 # Each GPU gets a verdict of its own, from its times. A change within 1%, or within the spread of the two timings,

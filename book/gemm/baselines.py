@@ -22,6 +22,7 @@ from warpbook.attention import forms
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.gemm import gpu, paper, reference, tiles
 from warpbook.measure import Case, Contender, Near
+from warpbook.measure.cases import STREAMING
 from warpbook.measure.peers import gemm as peers
 from warpbook.measure.rates import rate_case
 from warpbook.notebook import (
@@ -170,14 +171,16 @@ observed(
 #
 # A language model that writes one token at a time multiplies a few rows by a large matrix of weights. These
 # are the shapes of the layers of an 8B model. Each weight is used once or a few times, so the yardstick is
-# `read`, a kernel that only reads as many bytes. The weights rotate through more memory than the L2 holds.
+# `read`, a kernel that only reads as many bytes. The weights rotate through
+# [far more memory](../decode/rules.ipynb) than the L2 holds.
 
 # %%
 LAYERS = [(4096, 4096), (14336, 4096), (4096, 14336)]
 rivals = [ours, peers.TRITON_SKINNY, peers.CUBLAS]
+streamed = {"small_outputs": True, "rotation": STREAMING}
 thin = [
-    *(case("f16", m, n, k, rivals, small_outputs=True) for n, k in LAYERS for m in (1, 8, 16, 32)),
-    *(case("s8", m, 14336, 4096, [ours, peers.CUBLAS], small_outputs=True) for m in (1, 32)),
+    *(case("f16", m, n, k, rivals, **streamed) for n, k in LAYERS for m in (1, 8, 16, 32)),
+    *(case("s8", m, 14336, 4096, [ours, peers.CUBLAS], **streamed) for m in (1, 32)),
 ]
 skinny = chapter.measure("skinny", thin)
 

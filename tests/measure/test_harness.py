@@ -2,20 +2,32 @@ import numpy as np
 import pytest
 
 from warpbook import SetupError
-from warpbook.cuda import find_device
+from warpbook.cuda import Device, find_device
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.measure import Case, Contender, Near, ceiling, measure_case, peers
+from warpbook.measure.cases import STREAMING
 from warpbook.measure.harness import count_sets
 from warpbook.records import runs
 
 N = 1 << 22
 
 
+def card(l2, memory):
+    return Device("A card", (9, 0), "580", memory, l2)
+
+
 @pytest.mark.parametrize(("inputs", "outputs"), [(268, 36), (8, 300), (1, 1), (900, 900)])
 def test_inputs_and_outputs_each_rotate_past_twice_the_l2(inputs, outputs):
-    sets = count_sets(inputs, outputs, l2_bytes=50)
+    sets = count_sets(inputs, outputs, card(l2=50, memory=80_000))
     assert sets >= 2
     assert sets * min(inputs, outputs) >= 100
+
+
+@pytest.mark.parametrize(
+    ("size", "memory", "sets"), [(30, 80_000, 54), (30, 8_000, 9), (30, 800, 4), (1, 80_000, 1024)]
+)
+def test_streamed_inputs_rotate_as_far_as_memory_allows(size, memory, sets):
+    assert count_sets(size, size, card(l2=50, memory=memory), STREAMING) == sets
 
 
 def test_a_missing_peer_is_named_with_the_remedy():

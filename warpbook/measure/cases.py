@@ -7,6 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
+# Loads that ask not to be kept evict each other, so a part of what they read stays in L2.
+STREAMING = 32
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Case:
         overlap: Some contenders overlap their launches, so `read` may too.
         rounds: How often each contender is timed. Slow kernels need fewer.
         small_outputs: Only the inputs need to rotate past L2, since the outputs are tiny.
+        rotation: How many times the L2 the rotating buffers come to, if memory allows. Twice is
+            enough for plain loads, and `STREAMING` is for those that ask not to be kept.
         live: If false, its recordings are shown, and it is not measured here.
     """
 
@@ -81,4 +85,5 @@ class Case:
     overlap: bool = False
     rounds: int = 21
     small_outputs: bool = False
+    rotation: int = 2
     live: bool = True

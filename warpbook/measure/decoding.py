@@ -11,10 +11,11 @@ from warpbook.cuda.arrays import numpy_dtype
 from warpbook.decode import linear_gpu, reference, rungs
 from warpbook.fp4.reference import pack
 from warpbook.gemm.reference import bound_for_random
-from warpbook.measure.cases import Answers, Arrays, Case, Contender, Near
+from warpbook.measure.cases import STREAMING, Answers, Arrays, Case, Contender, Near
 from warpbook.measure.peers.decode import int4_weights, quantized
 
 _ROWS = 512  # different ones in a matrix of weights
+_STREAMED: dict[str, Any] = {"small_outputs": True, "overlap": True, "rotation": STREAMING}
 
 
 def product_case(format: str, m: int, n: int, k: int, contenders: Sequence[Contender]) -> Case:
@@ -43,7 +44,7 @@ def product_case(format: str, m: int, n: int, k: int, contenders: Sequence[Conte
 
     words = f"standard normal; each row of weights is one of {_ROWS}"
     name = f"{format} {m}x{n}x{k}"
-    return Case(name, make, contenders, input=words, small_outputs=True, overlap=True)
+    return Case(name, make, contenders, input=words, **_STREAMED)
 
 
 def repacked(x: Any, data: Any, scales: Any) -> Sequence[Any]:
@@ -89,7 +90,7 @@ def cache_case(
 
     name = f"kv nvfp4 {batch}x{heads}x{key_heads}x{tokens}x{dim}"
     words = "standard normal; groups differ by signs"
-    return Case(name, make, contenders, input=words, small_outputs=True, overlap=True)
+    return Case(name, make, contenders, input=words, **_STREAMED)
 
 
 def cached(q: Any, *parts: Any) -> Sequence[Any]:

@@ -26,6 +26,7 @@ from warpbook.text import today
 
 _LAUNCHES = 24  # in a graph, at least: enough to hide the cost of starting the graph
 _MAX_SETS = 1024
+_SHARE_OF_MEMORY = 32  # each contender can have its own copy of the sets, and in a wider type
 _TUNING_ROUNDS = 5
 
 
@@ -95,9 +96,14 @@ class _Workload:
             self._flush.clear()
 
 
-def count_sets(input_bytes: int, output_bytes: int, l2_bytes: int) -> int:
-    """Enough sets that the inputs alone, and the outputs alone, come to twice the L2."""
-    return max(-(-2 * l2_bytes // max(min(input_bytes, output_bytes), 1)), 2)
+def count_sets(input_bytes: int, output_bytes: int, device: Device, rotation: int = 2) -> int:
+    """Enough sets that the inputs alone, and the outputs alone, come to `rotation` times the L2.
+
+    What is asked beyond twice is given as far as memory allows.
+    """
+    each = max(min(input_bytes, output_bytes), 1)
+    wanted = min(rotation * device.l2_bytes, device.memory_bytes // _SHARE_OF_MEMORY)
+    return max(-(-2 * device.l2_bytes // each), min(-(-wanted // each), _MAX_SETS), 2)
 
 
 def blank_rows(case: Case, gpu: str) -> list[Row]:
@@ -153,7 +159,7 @@ def _measure(
     outputs = next(iter(_by_name(answers).values()))
     sizes = sum(x.nbytes for x in inputs), sum(map(size_of, outputs))
     rotating = sizes[0], sizes[0 if case.small_outputs else 1]
-    sets = 1 if case.cold or case.wall else count_sets(*rotating, device.l2_bytes)
+    sets = 1 if case.cold or case.wall else count_sets(*rotating, device, case.rotation)
     if sets > _MAX_SETS:
         raise SetupError("It is too small to rotate past this GPU's L2: choose a larger size.")
     flush = View.of(require("cupy").empty(2 * device.l2_bytes, np.uint8)) if case.cold else None
