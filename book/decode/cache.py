@@ -1,15 +1,11 @@
 # %% [markdown]
 # # The FP4 KV cache
 #
-# In NVFP4, a model's keys and values take {glue:text}`share` of their bytes in bfloat16. On SmolLM2-135M that raises the
+# In NVFP4, a model's keys and values take {glue:text}`share` of their bytes in bfloat16, and on an H100 a step
+# of attention over a large cache is {glue:text}`lead` times as fast as cuDNN's. On SmolLM2-135M it raises the
 # perplexity from {glue:text}`exact` to {glue:text}`nvfp4`, and nearly all of the damage comes from the keys.
 #
 # ```{glue} recipes
-# ```
-#
-# ```{note}
-# This study's kernels are **compiled and inspected, and have not run on a GPU**. Its timings show as gaps, and
-# what depends on them is tagged as a hypothesis. `warpbook run decode` checks and times them on your card.
 # ```
 
 # %% tags=["parameters"]
@@ -32,7 +28,6 @@ from warpbook.notebook import (
     contributions,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
@@ -161,15 +156,32 @@ WHO = {
 for run in runs:
     index = [f"{batch} × {length:,}" for batch, length in SIZES]
     times = pd.DataFrame({WHO[who]: [run.us(c.name, who) for c in cases] for who in WHO}, index)
-    shares = {"of read": times["read"] / times["ours"], "of cuDNN": times["cuDNN"] / times["ours"]}
-    formats = dict.fromkeys(times, ".1f") | dict.fromkeys(shares, ".0%")
+    shares = {
+        "of read": times["read"] / times["ours"],
+        "times cuDNN": times["cuDNN"] / times["ours"],
+    }
+    formats = dict.fromkeys(times, ".1f") | dict(zip(shares, [".0%", ".2f"], strict=True))
     caption = "Microseconds for a step, by sequences × tokens, and our speed. 32 query heads share 8 key heads."
     table(times.assign(**shares), caption, source=run, formats=formats)
-hypothesis(
+glue("lead", runs.book.speedup(cases[0].name, "warpbook", "cudnn"), ".1f")
+observed(
     "fp4-cache-outruns-cudnn",
     "On the largest cache, a step is at least 2.5 times as fast as cuDNN's on bfloat16.",
-    experiment="run `warpbook run decode/cache`.",
+    lambda run: run.speedup(cases[0].name, "warpbook", "cudnn"),
+    on=runs,
+    at_least=2.5,
 )
+observed(
+    "cache-step-has-a-fixed-cost",
+    "Even on the smallest cache, a step takes at least 4 µs longer than read.",
+    lambda run: run.us(cases[-1].name, "warpbook") - run.us(cases[-1].name, "read"),
+    on=runs,
+    at_least=4,
+)
+
+# %% [markdown]
+# So the prediction holds for a large cache only. A step has two launches, and each waits for memory several times in
+# a row: for the length, the query, the first tiles, and the partial results. A small cache cannot hide that.
 
 # %% [markdown]
 # ## Accuracy

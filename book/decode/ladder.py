@@ -1,16 +1,11 @@
 # %% [markdown]
 # # The GEMV ladder
 #
-# To multiply one token by FP4 weights at the speed of an H100's memory, a kernel has about {glue:text}`budget` instructions
-# for each eight weights. A table in shared memory spends {glue:text}`first` of them, and unpacking by bit
-# tricks into the tensor cores spends {glue:text}`last`.
+# On an H100, `decode.linear` multiplies one token by a large NVFP4 layer at {glue:text}`of_read` of the speed of only
+# reading it. So FP4 has no ceiling at 70%. At one token it is {glue:text}`least` to {glue:text}`most` times as fast as
+# Humming, vLLM's kernel. Two things get it there: few instructions for each weight, and many loads in flight.
 #
 # ```{glue} rungs
-# ```
-#
-# ```{note}
-# This study's kernels are **compiled and inspected, and have not run on a GPU**. Its timings show as gaps, and
-# what depends on them is tagged as a hypothesis. `warpbook run decode` checks and times them on your card.
 # ```
 
 # %% tags=["parameters"]
@@ -69,14 +64,14 @@ words_a_second = BANDWIDTH / 4.25
 budget = 4 * 32 * SMS * CLOCK / words_a_second  # instructions for each word
 
 # %% [markdown]
-# That is generous: it loses no cycle, and shifts and logic issue at only half that rate. We predict that the
+# That is {glue:text}`budget` instructions, and it is generous: it loses no cycle, and shifts and logic issue at only half that rate. We predict that the
 # ceiling is this budget, and no property of FP4: a kernel that stays well within it, and keeps enough loads in
 # flight, should come close to `read`, which only reads the same bytes.
 #
 # ## The experiment
 #
 # Every rung is checked, element by element, against float64 on the dequantized weights, and then timed. The
-# weights rotate through more memory than the L2 holds. Repacking them is done once, and is not counted.
+# weights rotate through [far more memory](rules.ipynb) than the L2 holds. Repacking them is done once, and is not counted.
 
 # %%
 RUNGS = {  # the kernel, and its label
@@ -118,8 +113,6 @@ for ax in axes.flat[1 + len(runs) :]:
 caption = f"One token times {rows}×{columns} weights. Every rate counts the bytes of FP4, though cuBLAS reads bfloat16."
 show(fig, caption, source=[hopper, *runs], key="rungs")
 glue("budget", budget, ".0f")
-glue("first", per_word(hopper, "table"), ".0f")
-glue("last", per_word(hopper, "overlap"), ".0f")
 
 
 def show_step(name, watch, within=loops):
@@ -162,13 +155,22 @@ observed(
     on=ladder_loops,
     at_least=0.85,
 )
-hypothesis(
-    "prmt-table-beats-shared-table",
-    "The table in registers is faster, since shared memory serves only one warp's look-up a cycle.",
-    experiment="run `warpbook run decode/ladder`.",
+observed(
+    "tables-stay-under-70",
+    "Neither reaches 70% of the speed of read.",
+    lambda run: np.max([run.speedup(case.name, name, "read") for name in ("table", "prmt")]),
+    on=runs,
+    at_most=0.7,
+)
+observed(
+    "the-two-tables-tie",
+    "Their times are within 3% of each other.",
+    lambda run: abs(run.speedup(case.name, "prmt", "table") - 1),
+    on=runs,
+    at_most=0.03,
     public="a prmt table in registers beats one in shared memory by 5 to 16%.",
     source=IMP,
-    verdict="open",
+    verdict="depends on the architecture",
 )
 
 # %% [markdown]
@@ -213,13 +215,20 @@ observed(
 # %% [markdown]
 # ## Rung 5: split K
 #
-# Memory answers after most of a microsecond, so at 3 TB/s megabytes must be on their way at all times. With one
-# warp to 16 rows, a layer has only a few warps for each SM. So eight warps share those rows, and each takes a
+# Rung 4 has half the first rung's instructions, and is the slowest so far. Memory answers after most of a microsecond, so at 3 TB/s megabytes must be on their way at all times. With one
+# warp to 16 rows, a layer has only a few warps for each SM. So four warps share those rows, and each takes a
 # part of K. They add their sums in shared memory, in a fixed order, and every run gives the same bits. The loop
 # is the same, and only the kernel's end changes.
 
 # %% tags=["remove-input"]
 show_step("split", ["STS", "BAR", "LDS"], codes)
+observed(
+    "split-k-fills-the-memory-pipe",
+    "With four times the warps, the same loop is at least 25% faster.",
+    lambda run: run.speedup(case.name, "split", "mma"),
+    on=runs,
+    at_least=1.25,
+)
 
 # %% [markdown]
 # ## Rung 6: launches that overlap
@@ -231,12 +240,20 @@ show_step("split", ["STS", "BAR", "LDS"], codes)
 # %% tags=["remove-input"]
 source("kernels/include/overlap.cuh")
 show_step("overlap", ["CCTL", "ACQBULK", "PREEXIT"], codes)
+observed(
+    "overlap-hides-the-gap",
+    "Overlap saves at least half a microsecond of each launch.",
+    lambda run: run.us(case.name, "split") - run.us(case.name, "overlap"),
+    on=runs,
+    at_least=0.5,
+)
 
 # %% [markdown]
 # ## Against the peers
 #
-# The top rung is [`warpbook.decode.linear`](../guide/decode.md), which picks its knobs from the shape. Beside it
-# we time the best of several other settings, to see what that choice loses.
+# The top rung is [`warpbook.decode.linear`](../guide/decode.md), which picks its knobs from the shape. It
+# takes the largest thread blocks with which the whole grid is on the SMs at once, since a second wave that is half
+# empty leaves memory idle. Beside it we time the best of eight other settings.
 #
 # | Peer | Its weights | What is tried |
 # |---|---|---|
@@ -287,14 +304,43 @@ for run in race:
     table(times, "Microseconds, for M tokens times N×K weights.", source=run, formats=".1f")
     ratios = times[list(WHO.values())].div(times["ours"], axis=0)
     table(ratios, "Our speed, as a multiple of each one's.", source=run, formats=".2f")
-hypothesis(
+
+LARGEST, single = layers[-1].name, [c.name for c in layers if " 1x" in c.name]
+leads = [race.book.speedup(name, "warpbook", "humming") for name in single]
+glue("of_read", race.book.speedup(LARGEST, "warpbook", "read"), ".0%")
+glue("least", np.min(leads), ".1f")
+glue("most", np.max(leads), ".1f")
+observed(
     "fp4-gemv-has-no-ceiling-at-70",
-    "On the largest layer, in NVFP4, the top rung has at least 80% of the speed of read.",
-    experiment="run `warpbook run decode/ladder`.",
+    "On the largest layer, in NVFP4, the top rung has at least 85% of the speed of read.",
+    lambda run: run.speedup(LARGEST, "warpbook", "read"),
+    on=race,
+    at_least=0.85,
     public="an NVFP4 GEMV has a structural ceiling at 66 to 70% of memory bandwidth.",
     source=IMP,
-    verdict="open",
+    verdict="refuted",
 )
+observed(
+    "ahead-of-humming",
+    "Up to 16 tokens, it is at least 5% faster than Humming on every layer.",
+    lambda run: np.min(
+        [run.speedup(c.name, "warpbook", "humming") for c in layers if " 32x" not in c.name]
+    ),
+    on=race,
+    at_least=1.05,
+)
+observed(
+    "humming-catches-up-at-32",
+    "At 32 tokens it is no faster than Humming, and at most 10% slower.",
+    lambda run: run.speedup("mxfp4 32x14336x4096", "warpbook", "humming"),
+    on=race,
+    at_least=0.9,
+    at_most=1,
+)
+
+# %% [markdown]
+# The lead shrinks with more tokens. Each warp loads its own part of `x`, and at 32 tokens that is about four bytes for
+# each byte of weights.
 
 # %% [markdown]
 # ## With no unpacking at all
@@ -389,7 +435,8 @@ observed(
 #
 # ## Limits
 #
-# - The counts are for bfloat16. With `x` in float16, each pair of weights takes three more instructions.
+# - The counts and times are for bfloat16. With `x` in float16, each pair of weights takes three more instructions.
+# - The knobs were tuned on the H100. The block-scaled instruction is compiled for SM120 and SM121, and has not run.
 # - The compiler gives the first two rungs different numbers of registers, and orders their loads differently. A
 #   difference in their times need not come from the table alone.
 # - K is split only within a thread block. A layer with fewer than 16 rows for each SM leaves some SMs idle.

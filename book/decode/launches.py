@@ -1,16 +1,11 @@
 # %% [markdown]
 # # Launches before bytes
 #
-# One token of an 8B model takes {glue:text}`launches` kernel launches here, and with FP4 weights a launch has on
-# average {glue:text}`each` µs of bytes to read. A host that takes longer than that to launch it sets the pace,
-# however fast the kernel is.
+# In a CUDA graph, an 8B model with FP4 weights writes {glue:text}`fp4_graph` tokens a second on an H100, against
+# {glue:text}`bf16_graph` in bfloat16. Launched one kernel at a time from Python, it writes {glue:text}`fp4_eager`,
+# against {glue:text}`bf16_eager`. Until the graph is on, the host sets the pace, however fast the kernel is.
 #
-# ```{glue} pace
-# ```
-#
-# ```{note}
-# This study's kernels are **compiled and inspected, and have not run on a GPU**. Its timings show as gaps, and
-# what depends on them is tagged as a hypothesis. `warpbook run decode` checks and times them on your card.
+# ```{glue} tokens
 # ```
 
 # %% tags=["parameters"]
@@ -30,9 +25,9 @@ from warpbook.measure.graphs import Graph
 from warpbook.notebook import (
     COLOURS,
     Chapter,
+    bars,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
@@ -64,7 +59,7 @@ def predicted(weights, launch_us):
     return 1e6 / np.maximum(floor_us[weights], WHOLE.launches * launch_us)
 
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 fig, [[ax]] = figure(height=3)
 cost = np.geomspace(1, 100, 200)
 for weights, colour in [("MXFP4", "ours"), ("bfloat16", "peer")]:
@@ -75,7 +70,7 @@ ax.xaxis.set_major_formatter("{x:,.0f}")
 ax.grid()
 ax.legend()
 caption = "The prediction. Where the curves have met, FP4 gains nothing."
-show(fig, caption, source="Computed from the H100's data sheet, and not measured.", key="pace")
+show(fig, caption, source="Computed from the H100's data sheet, and not measured.")
 glue("launches", WHOLE.launches)
 glue("each", floor_us["MXFP4"] / WHOLE.launches, ".1f")
 
@@ -88,6 +83,7 @@ observed(
 )
 
 # %% [markdown]
+# A token takes {glue:text}`launches` launches, and in FP4 each has on average {glue:text}`each` µs of bytes to read.
 # A *CUDA graph* records the launches once, and replays them all with one call. We predict that a faster
 # kernel gains little until the graph is on.
 #
@@ -200,30 +196,87 @@ for run in runs:
     formats = dict.fromkeys(WAYS, ",.0f") | dict(zip(more, [".0%", ".0%", ".1f"], strict=True))
     table((1e6 / times).assign(**more), "Tokens a second.", source=run, formats=formats)
 
-# %% tags=["hide-input"]
-EXPERIMENT = "run `warpbook run decode/launches -p deepest 32`."
-hypothesis(
-    "faster-kernel-needs-the-graph",
-    "The last rung is no faster than the first when launched eagerly, and clearly faster in a graph.",
-    experiment=EXPERIMENT,
-    public="batch-1 decode is bound by launches first and memory second, and CUDA graphs add 95 to 376%.",
-    source=IMP,
-    verdict="open",
+
+# %% tags=["remove-cell"]
+def rate(run, kernel, way):
+    """Tokens a second, of the whole model."""
+    return TOKENS * 1e6 / run.us(cases[-1].name, f"{kernel}, {way}")
+
+
+NAMES = {"bf16": "bfloat16", "fp4 table": "FP4, first rung", "fp4": "FP4, last rung"}
+deep = [run for run in runs if run is runs.book or rate(run, "fp4", "graph") > 0]
+fig, axes = figure(len(deep), 3, height=1.9, sharex=True, sharey=True)
+for run, panels in zip(deep, axes, strict=True):
+    for way, ax in zip(WAYS, panels, strict=True):
+        rates = pd.Series({label: rate(run, k, way) for k, label in NAMES.items()})
+        bars(ax, rates, ["peer", "step", "ours"])
+        ax.set(title=way, xlabel="tokens a second")
+show(fig, "One sequence through 32 layers.", source=deep, key="tokens")
+for kernel in ("bf16", "fp4"):
+    for way in ("eager", "graph"):
+        glue(f"{kernel}_{way}", rate(runs.book, kernel, way), ",.0f")
+glue(
+    "trip",
+    1e6 / rate(runs.book, "fp4", "round trip") - 1e6 / rate(runs.book, "fp4", "graph"),
+    ".0f",
 )
-hypothesis(
+
+# %% [markdown]
+# Launched eagerly, the best kernel is the slowest. The GPU waits in every row, and what differs is the Python: the
+# first rung is called bare, while the other two are public functions that check their arguments.
+
+# %% tags=["hide-input"]
+observed(
+    "eager-launches-hide-the-kernel",
+    "With 32 layers and eager launches, the last rung gains under 5% on the first, and on bfloat16.",
+    lambda run: np.max(
+        [rate(run, "fp4", "eager") / rate(run, k, "eager") for k in ("bf16", "fp4 table")]
+    ),
+    on=runs,
+    at_most=1.05,
+    public="batch-1 decode is bound by launches first and memory second.",
+    source=IMP,
+    verdict="confirmed",
+)
+observed(
+    "faster-kernel-needs-the-graph",
+    "In a graph, the model is at least 30% faster with the last rung than with the first.",
+    lambda run: rate(run, "fp4", "graph") / rate(run, "fp4 table", "graph"),
+    on=runs,
+    at_least=1.3,
+)
+observed(
+    "graphs-add-much",
+    "The graph adds at least 95% with each kernel. Our host is slow, so here it adds far more.",
+    lambda run: np.min([rate(run, k, "graph") / rate(run, k, "eager") - 1 for k in KERNELS]),
+    on=runs,
+    at_least=0.95,
+    public="CUDA graphs add 95 to 376%.",
+    source=IMP,
+    verdict="confirmed",
+)
+
+# %% [markdown]
+# A round trip is paid once for a token, and takes about {glue:text}`trip` µs. So its share depends on the model: it
+# is larger with 4 layers, and would reach a quarter only if a token took under a tenth of a millisecond.
+
+# %% tags=["hide-input"]
+observed(
     "round-trip-costs-little-at-8b",
-    "With 32 layers, a round trip costs under 5%: it is paid once a token, and a token takes over a millisecond.",
-    experiment=EXPERIMENT,
+    "With 32 layers, a round trip costs under 5%.",
+    lambda run: np.max([1 - rate(run, k, "round trip") / rate(run, k, "graph") for k in KERNELS]),
+    on=runs,
+    at_most=0.05,
     public="a host round trip for each token costs 27 to 45%.",
     source=IMP,
-    verdict="open",
+    verdict="refuted",
 )
 
 # %% [markdown]
 # ## Limits
 #
 # - Our host is Python, and checks its arguments at every call. An engine in C++ launches far faster, and gains
-#   less from a graph. The table's last column places ours on the opening figure.
+#   less from a graph. The table's last column places ours on the figure of the prediction.
 # - The round trip copies four bytes each way. A server does more in that gap.
 # - All three use the FP4 cache, so that only the products differ. Of those, only the last rung's launches overlap.
 # - The norms have no learned gains, and tokens share 256 rows of embeddings.

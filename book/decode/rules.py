@@ -3,14 +3,11 @@
 #
 # Much advice on decode kernels is about registers, and what it really changes is how many loads a warp has in
 # flight. With no `__launch_bounds__`, our `__dp4a` GEMV waits for its weights {glue:text}`waits_plain` times in each trip
-# of its loop. Adding `__launch_bounds__(128, 1)` brings that down to {glue:text}`waits_roomy`.
+# of its loop. Adding `__launch_bounds__(128, 1)` brings that down to {glue:text}`waits_roomy`, and on an H100 gains
+# {glue:text}`bounds_gain`. Full occupancy loses time. And `__ldcs` seems to gain {glue:text}`flattered` on weights, but only in a
+# benchmark that lets them stay in L2.
 #
 # ```{glue} waits
-# ```
-#
-# ```{note}
-# This study's kernels are **compiled and inspected, and have not run on a GPU**. Its timings show as gaps, and
-# what depends on them is tagged as a hypothesis. `warpbook run decode` checks and times them on your card.
 # ```
 
 # %% tags=["parameters"]
@@ -35,7 +32,6 @@ from warpbook.notebook import (
     contributions,
     figure,
     glue,
-    hypothesis,
     observed,
     sass_diff,
     show,
@@ -52,7 +48,6 @@ codes = chapter.code("decode/rules.cu", "decode/ladder.cu", "decode/attention.cu
 codes = codes.of("gemv_dp4a", "rule_no_bounds")
 loops = codes.main_loops()
 IMP = "The imp inference engine, on an RTX 5090,"
-RUN = "run `warpbook run decode/rules`."
 
 # %% [markdown]
 # ## The question, and a prediction
@@ -175,6 +170,8 @@ axes[1].set_title("waits for weights in a trip")
 axes[1].locator_params(axis="x", integer=True)
 show(fig, "One source, whose loop loads four rows of weights.", source=whole, key="waits")
 glue("waits_plain", each_shown(waits, trip)["no bounds"], ".0f")
+glue("bounds_gain", runs.book.speedup(gemv.name, BASE, "rule_no_bounds") - 1, ".0%")
+glue("flattered", runs.book.speedup(shallow[gemv.name].name, "rule_ldcs_weights", BASE) - 1, ".0%")
 glue("waits_roomy", each_shown(waits, trip).iloc[-1], ".0f")
 
 # %% [markdown]
@@ -231,6 +228,13 @@ judge(
     {f"at most {name.split('_')[1]}": (BASE, name, 0, np.inf) for name in CAPS},
     "A cap on registers, against none. The rule is that more occupancy does no harm.",
 )
+observed(
+    "full-occupancy-is-slower",
+    "At 32 registers the kernel is at least 10% slower than with no cap.",
+    lambda run: run.speedup(gemv.name, BASE, "rule_32_registers"),
+    on=runs,
+    at_least=1.1,
+)
 
 # %% [markdown]
 # ## Does `__launch_bounds__` cost time?
@@ -263,13 +267,15 @@ judge(
     {label: (BOUNDS[0], name, -0.2, -0.045) for label, name in bounded.items()},
     "Three forms of __launch_bounds__, against none.",
 )
-hypothesis(
+observed(
     "launch-bounds-need-not-cost",
-    "Its effect has no fixed sign, and (128, 1) is no slower here.",
-    experiment=RUN,
+    "No form of it costs 2% here.",
+    lambda run: np.min([run.speedup(gemv.name, name, BOUNDS[0]) for name in bounded.values()]),
+    on=runs,
+    at_least=0.98,
     public="__launch_bounds__ costs 4.5 to 20%.",
     source=IMP,
-    verdict="open",
+    verdict="refuted",
 )
 
 # %% [markdown]
@@ -324,14 +330,58 @@ observed(
     ),
     on=loops,
 )
-hypothesis(
-    "ldcs-does-nothing-alone",
-    "Timed alone, neither kernel gains, since nothing that they evict is read again.",
-    experiment=RUN,
+
+HINTS = {  # the case, the plain kernel, and the one with __ldcs
+    "on weights": (gemv, BASE, "rule_ldcs_weights"),
+    "on the cache": (cache, "rule_plain_cache", "rule_ldcs_cache"),
+}
+
+
+def gains(run, too_shallow=False):
+    names = {c.name: shallow[c.name].name if too_shallow else c.name for c in (gemv, cache)}
+    return pd.Series(
+        {where: run.speedup(names[c.name], b, a) - 1 for where, (c, a, b) in HINTS.items()}
+    )
+
+
+observed(
+    "ldcs-does-little",
+    "It changes the speed by under 1% on weights, and by under 4% on the cache.",
+    lambda run: (gains(run).abs() / [0.01, 0.04]).max(skipna=False),
+    on=runs,
+    at_most=1,
     public="__ldcs gives 2 to 4% on a KV cache, and none on weights.",
     source=IMP,
-    verdict="open",
+    verdict="confirmed",
 )
+
+# %% [markdown]
+# ### A trap for benchmarks
+#
+# It is usual to rotate through buffers of twice the L2's size, so that each has left the cache before its next turn.
+# That assumes that the oldest bytes leave first. Bytes that are marked to leave first push out each other, and
+# whatever else got into L2 can stay. Here are the same kernels, timed both ways.
+
+# %% tags=["hide-input"]
+for run in runs:
+    both = {"twice the L2": gains(run, too_shallow=True), "up to 32 times": gains(run)}
+    table(
+        pd.DataFrame(both),
+        "What __ldcs seems to gain, by the size of the rotation.",
+        source=run,
+        formats="+.1%",
+    )
+observed(
+    "shallow-rotation-flatters-ldcs",
+    "With buffers of twice the L2, the gain looks at least five points larger, in both kernels.",
+    lambda run: (gains(run, too_shallow=True) - gains(run)).min(skipna=False),
+    on=runs,
+    at_least=0.05,
+)
+
+# %% [markdown]
+# A real model reads gigabytes before it returns to a layer, so only the second column is real. Our own kernels load with
+# `no_allocate`, a similar hint, and so this study times all contenders the second way.
 
 # %% [markdown]
 # ## By rows, or by K?
@@ -346,11 +396,21 @@ judge(
     {label: (*pair, 0.01, np.inf) for label, pair in TEAMS.items()},
     "K-parallel against row-parallel. The rule on trial is that K-parallel is faster.",
 )
-hypothesis(
-    "dear-unpacking-favours-k",
-    "K-parallel work gains more as unpacking gets dearer, since its smaller pieces load the SMs more evenly.",
-    experiment=RUN,
+observed(
+    "dear-unpacking-does-not-favour-k",
+    "The dearest unpacking gains no more from K-parallel work than the cheapest.",
+    lambda run: (
+        run.speedup(gemv.name, *TEAMS["exp2f"][::-1])
+        / run.speedup(gemv.name, *TEAMS["__dp4a"][::-1])
+    ),
+    on=runs,
+    at_most=1,
 )
+
+# %% [markdown]
+# There is no trend: the two tables cost the same instructions, and move in opposite directions. By rows, this
+# layer already has 27 warps for each SM of an H100. Splitting K pays where warps are scarce, as in
+# [the ladder's fifth rung](ladder.ipynb).
 
 # %% [markdown]
 # ## Limits

@@ -134,3 +134,18 @@ def test_the_readme_shows_the_recorded_speed_of_gemm():
     words = "{:.2f} times the speed of CUTLASS on that instruction, and {:.0%} of that of cuBLAS"
     leads = [run.speedup("f16 4096", "mma", peer) for peer in ("cutlass", "cublas")]
     assert words.format(*leads) in " ".join((paths.HOME / "README.md").read_text().split())
+
+
+def test_the_readme_shows_the_recorded_speed_of_decode():
+    layers, cache = (
+        Run.of(runs.read_run(path), "recorded", binding=True)
+        for name in ("peers", "cache")
+        for path in paths.data_dir().glob(f"runs/h100-80gb-hbm3/decode/{name}.csv")
+    )
+    single = [case for case in layers.table.index.unique("case") if " 1x" in case]
+    leads = [layers.speedup(case, "warpbook", "humming") for case in single]
+    readme = " ".join((paths.HOME / "README.md").read_text().split())
+    assert f"layer at {layers.speedup('nvfp4 1x28672x8192', 'warpbook', 'read'):.0%} of" in readme
+    assert f"{min(leads):.1f} to {max(leads):.1f} times as fast as Humming" in readme
+    step = cache.speedup("kv nvfp4 8x32x8x32768x128", "warpbook", "cudnn")
+    assert f"{step:.1f} times as fast as cuDNN's" in readme
