@@ -28,6 +28,7 @@ from warpbook.notebook import (
     contributions,
     figure,
     glue,
+    hypothesis,
     observed,
     show,
     source,
@@ -72,7 +73,7 @@ glue("at_best", sizes["bfloat16"] / sizes["NVFP4"], ".1f")
 # ## The layout
 #
 # As in the ladder, what is read is the MMA's first operand, and each lane loads just the codes that it needs.
-# The query heads that share a key head are the second operand, so a group reads its cache once.
+# The query heads that share a key head are the second operand, so a group of up to eight reads its cache once.
 #
 # The two products sum along different axes. Scores sum over channels, so a key's neighbouring channels share a
 # register. Outputs sum over tokens, so there the same channel of neighbouring tokens does. Each token gets its own
@@ -84,7 +85,7 @@ source("kernels/decode/cache.cuh", "Tile")
 # %% [markdown]
 # Scores come out of the first product with tokens down the lanes, and the second wants them across. One
 # `movmatrix` (`MOVM`) turns eight tokens over. The running sums are rescaled only when a score passes the
-# reference point by a wide margin, so most tiles skip that.
+# softmax's running maximum by a wide margin, so most tiles skip that.
 #
 # A batch has too few heads to fill a GPU. So each sequence is *split* among thread blocks, and a second small
 # kernel joins their partial results, in a fixed order.
@@ -180,8 +181,14 @@ observed(
 )
 
 # %% [markdown]
-# So the prediction holds for a large cache only. A step has two launches, and each waits for memory several times in
-# a row: for the length, the query, the first tiles, and the partial results. A small cache cannot hide that.
+# So the prediction holds for a large cache only.
+
+# %% tags=["hide-input"]
+hypothesis(
+    "cache-step-waits-in-a-row",
+    "A small cache cannot hide a chain of waits: for the length, the first tiles, the second launch, and the partial results.",
+    experiment="profile the smallest case, and read the stalls of both kernels by instruction.",
+)
 
 # %% [markdown]
 # ## Accuracy

@@ -2,7 +2,7 @@
 # # The GEMV ladder
 #
 # On an H100, `decode.linear` multiplies one token by a large NVFP4 layer at {glue:text}`of_read` of the speed of only
-# reading it. So FP4 has no ceiling at 70%. At one token it is {glue:text}`least` to {glue:text}`most` times as fast as
+# reading it, which is {glue:text}`of_sheet` of the data sheet's bandwidth. So FP4 has no ceiling at 70%. At one token it is {glue:text}`least` to {glue:text}`most` times as fast as
 # Humming, vLLM's kernel. Two things get it there: few instructions for each weight, and many loads in flight.
 #
 # ```{glue} rungs
@@ -53,7 +53,7 @@ IMP = "The imp inference engine, on an RTX 5090,"
 #
 # A language model writes one token at a time. For each, it multiplies a vector `x` by every matrix of weights: a
 # *GEMV*. No weight is used twice, so the time should be that of reading them, and FP4 has about a quarter of
-# bfloat16's bytes. Yet practitioners report that an FP4 GEMV stops at 66 to 70% of the memory's bandwidth. Why?
+# bfloat16's bytes. Yet the notes of imp, an inference engine for the RTX 5090, report that an FP4 GEMV stops at 66 to 70% of the memory's bandwidth. Why?
 #
 # Fewer bytes leave less time for each weight. Eight codes fill a *word*, and with their share of an MXFP4 scale
 # they take 4.25 bytes. An SM issues four instructions a cycle, each for 32 lanes. From the H100's data sheet:
@@ -127,7 +127,7 @@ def show_step(name, watch, within=loops):
 # %% [markdown]
 # ## Rungs 1 and 2: where the table lives
 #
-# The first three rungs share one loop. A warp takes four rows, and each of its lanes loads a block of 32 codes
+# The first three rungs share one loop. A warp takes four rows, and on each *trip* of the loop each lane loads a block of 32 codes
 # from each. They differ in how a code becomes a number. The plainest way is to look it up in shared memory, which
 # takes a shift, a mask and a load for each weight.
 #
@@ -144,8 +144,8 @@ source("kernels/decode/gemv.cuh", "gemv")
 show_step("prmt", ["LDS", "PRMT", "HADD2"])
 
 # %% [markdown]
-# The loads are gone, but the loop is no shorter: each weight still has to be widened to float32 (`HADD2`) and
-# multiplied on its own.
+# The loads are gone, but the loop is no shorter: only one `PRMT` in four looks anything up, and the others fetch signs
+# and spread the bytes. Each weight is still widened to float32, which `HADD2.F32` does, and multiplied on its own.
 
 # %% tags=["hide-input"]
 observed(
@@ -164,13 +164,13 @@ observed(
 )
 observed(
     "the-two-tables-tie",
-    "Their times are within 3% of each other.",
+    "Their times are within 3% of each other. With the work split by K, in the chapter on rules, prmt wins.",
     lambda run: abs(run.speedup(case.name, "prmt", "table") - 1),
     on=runs,
     at_most=0.03,
     public="a prmt table in registers beats one in shared memory by 5 to 16%.",
     source=IMP,
-    verdict="depends on the architecture",
+    verdict="depends on the code",
 )
 
 # %% [markdown]
@@ -252,8 +252,8 @@ observed(
 # ## Against the peers
 #
 # The top rung is [`warpbook.decode.linear`](../guide/decode.md), which picks its knobs from the shape. It
-# takes the largest thread blocks with which the whole grid is on the SMs at once, since a second wave that is half
-# empty leaves memory idle. Beside it we time the best of eight other settings.
+# takes the largest thread blocks with which the whole grid is on the SMs at once, and a layer too large for that gets
+# the smallest. Beside it we time the best of eight other settings.
 #
 # | Peer | Its weights | What is tried |
 # |---|---|---|
@@ -308,6 +308,7 @@ for run in race:
 LARGEST, single = layers[-1].name, [c.name for c in layers if " 1x" in c.name]
 leads = [race.book.speedup(name, "warpbook", "humming") for name in single]
 glue("of_read", race.book.speedup(LARGEST, "warpbook", "read"), ".0%")
+glue("of_sheet", race.book.case(LARGEST)["gbps"]["warpbook"] * 1e9 / BANDWIDTH, ".0%")
 glue("least", np.min(leads), ".1f")
 glue("most", np.max(leads), ".1f")
 observed(
@@ -339,15 +340,23 @@ observed(
 )
 
 # %% [markdown]
-# The lead shrinks with more tokens. Each warp loads its own part of `x`, and at 32 tokens that is about four bytes for
-# each byte of weights.
+# The prediction was too simple. Staying within the budget is needed, and is not enough: rungs 3 and 4 stay within
+# it, and only split K and overlap bring them near `read`. So the ceiling is no property of FP4, but we cannot say
+# what holds imp's kernel to it, on another card.
+
+# %% tags=["hide-input"]
+hypothesis(
+    "many-tokens-are-bound-by-x",
+    "The lead shrinks with more tokens because each warp loads its own part of x, which Humming stages in shared memory.",
+    experiment="profile both at 32 tokens, and compare the L1's throughput and the stalls on its queue.",
+)
 
 # %% [markdown]
 # ## With no unpacking at all
 #
 # SM120's [block-scaled MMA](../attention/inside.ipynb) takes codes and scales as they are. The same loop around
 # that instruction has nothing left to do but load. The price is that `x` must be FP4 too. Other GPUs run it
-# through the instruction's twin, which unpacks both operands, so their times say nothing about SM120's.
+# through the instruction's *twin*, our emulation of it, which unpacks both operands, so their times say nothing about SM120's.
 
 # %% tags=["hide-cell"]
 source("kernels/decode/scaled.cu", "BlockScaled")

@@ -215,6 +215,7 @@ show(fig, "One sequence through 32 layers.", source=deep, key="tokens")
 for kernel in ("bf16", "fp4"):
     for way in ("eager", "graph"):
         glue(f"{kernel}_{way}", rate(runs.book, kernel, way), ",.0f")
+glue("fast_enough", 1e6 / rate(runs.book, "fp4", "graph") / WHOLE.launches, ".1f")
 glue(
     "trip",
     1e6 / rate(runs.book, "fp4", "round trip") - 1e6 / rate(runs.book, "fp4", "graph"),
@@ -223,7 +224,8 @@ glue(
 
 # %% [markdown]
 # Launched eagerly, the best kernel is the slowest. The GPU waits in every row, and what differs is the Python: the
-# first rung is called bare, while the other two are public functions that check their arguments.
+# first rung is called bare, while the other two check their arguments and choose a kernel at every call. Launches
+# come first on this host. One that needed under {glue:text}`fast_enough` µs for each would keep up with the graph.
 
 # %% tags=["hide-input"]
 observed(
@@ -236,7 +238,7 @@ observed(
     at_most=1.05,
     public="batch-1 decode is bound by launches first and memory second.",
     source=IMP,
-    verdict="confirmed",
+    verdict="depends on the code",
 )
 observed(
     "faster-kernel-needs-the-graph",
@@ -253,7 +255,7 @@ observed(
     at_least=0.95,
     public="CUDA graphs add 95 to 376%.",
     source=IMP,
-    verdict="confirmed",
+    verdict="depends on the code",
 )
 
 # %% [markdown]
@@ -269,7 +271,7 @@ observed(
     at_most=0.05,
     public="a host round trip for each token costs 27 to 45%.",
     source=IMP,
-    verdict="refuted",
+    verdict="depends on the code",
 )
 
 # %% [markdown]

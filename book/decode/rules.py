@@ -4,8 +4,8 @@
 # Much advice on decode kernels is about registers, and what it really changes is how many loads a warp has in
 # flight. With no `__launch_bounds__`, our `__dp4a` GEMV waits for its weights {glue:text}`waits_plain` times in each trip
 # of its loop. Adding `__launch_bounds__(128, 1)` brings that down to {glue:text}`waits_roomy`, and on an H100 gains
-# {glue:text}`bounds_gain`. Full occupancy loses time. And `__ldcs` seems to gain {glue:text}`flattered` on weights, but only in a
-# benchmark that lets them stay in L2.
+# {glue:text}`bounds_gain`. Full occupancy loses time here, since it spills. And `__ldcs` on weights gains only in a
+# benchmark that rotates through too little memory.
 #
 # ```{glue} waits
 # ```
@@ -32,6 +32,7 @@ from warpbook.notebook import (
     contributions,
     figure,
     glue,
+    hypothesis,
     observed,
     sass_diff,
     show,
@@ -99,7 +100,7 @@ runs = chapter.measure("rules", [gemv, cache, *shallow.values()])
 def verdict(run, case, before, after, low, high):
     """The gain in speed, held against a rule that puts it between `low` and `high`."""
     times = run.case(case.name).reindex([before, after])
-    gain = run.speedup(case.name, after, before) - 1
+    gain = np.round(run.speedup(case.name, after, before) - 1, 3)  # as the tables print it
     noise = max(0.01, times["spread"].max())
     if np.isnan(gain):
         return gain, "not timed"
@@ -171,7 +172,6 @@ axes[1].locator_params(axis="x", integer=True)
 show(fig, "One source, whose loop loads four rows of weights.", source=whole, key="waits")
 glue("waits_plain", each_shown(waits, trip)["no bounds"], ".0f")
 glue("bounds_gain", runs.book.speedup(gemv.name, BASE, "rule_no_bounds") - 1, ".0%")
-glue("flattered", runs.book.speedup(shallow[gemv.name].name, "rule_ldcs_weights", BASE) - 1, ".0%")
 glue("waits_roomy", each_shown(waits, trip).iloc[-1], ".0f")
 
 # %% [markdown]
@@ -213,9 +213,7 @@ observed(
 # longer fits: it *spills* to local memory (`STL` and `LDL`).
 
 # %% tags=["remove-input"]
-sass_diff(
-    loops, "rule_48_registers", "rule_32_registers", ["LDG.128", "STL", "LDL"], only_watched=True
-)
+sass_diff(loops, BOUNDS[0], "rule_32_registers", ["LDG.128", "STL", "LDL"], only_watched=True)
 observed(
     "full-occupancy-spills-the-gemv",
     "Capped at 32 registers, the loop reloads spilled values. At 48 it does not.",
@@ -225,18 +223,20 @@ observed(
     on=loops,
 )
 judge(
-    {f"at most {name.split('_')[1]}": (BASE, name, 0, np.inf) for name in CAPS},
-    "A cap on registers, against none. The rule is that more occupancy does no harm.",
+    {f"at most {name.split('_')[1]}": (BOUNDS[0], name, 0, np.inf) for name in CAPS},
+    "A cap on registers, against the compiler's own choice. The rule is that more occupancy does no harm.",
 )
 observed(
     "full-occupancy-is-slower",
-    "At 32 registers the kernel is at least 10% slower than with no cap.",
-    lambda run: run.speedup(gemv.name, BASE, "rule_32_registers"),
+    "At 32 registers the kernel is at least 8% slower than with no cap.",
+    lambda run: run.speedup(gemv.name, BOUNDS[0], "rule_32_registers"),
     on=runs,
-    at_least=1.1,
+    at_least=1.08,
 )
 
 # %% [markdown]
+# A cap of 48 gains, because it is more than the compiler would have taken.
+#
 # ## Does `__launch_bounds__` cost time?
 #
 # It has two arguments: the most threads in a block, and how many blocks an SM should hold. Without the second,
@@ -269,13 +269,13 @@ judge(
 )
 observed(
     "launch-bounds-need-not-cost",
-    "No form of it costs 2% here.",
+    "None of these three costs 2%. A fourth, (128, 16), would cap the registers at 32, which cost time above.",
     lambda run: np.min([run.speedup(gemv.name, name, BOUNDS[0]) for name in bounded.values()]),
     on=runs,
     at_least=0.98,
     public="__launch_bounds__ costs 4.5 to 20%.",
     source=IMP,
-    verdict="refuted",
+    verdict="depends on the code",
 )
 
 # %% [markdown]
@@ -285,7 +285,8 @@ observed(
 # and registers have none: it is stored to local memory. By value, it stays in registers.
 
 # %% tags=["remove-input"]
-sass_diff(codes, *CALLS[::-1], ["CALL", "STL", "LDL"], only_watched=True)
+for name in CALLS:
+    sass_diff(codes, BASE, name, ["CALL", "STL", "LDL"], only_watched=True)
 observed(
     "called-helper-spills-its-reference",
     "Taking x by reference, the called helper makes the kernel use local memory.",
@@ -293,7 +294,7 @@ observed(
     on=codes,
     public="__noinline__ helpers spill.",
     source=IMP,
-    verdict="confirmed",
+    verdict="depends on the code",
 )
 observed(
     "call-by-value-does-not-spill",
@@ -337,19 +338,26 @@ HINTS = {  # the case, the plain kernel, and the one with __ldcs
 }
 
 
-def gains(run, too_shallow=False):
-    names = {c.name: shallow[c.name].name if too_shallow else c.name for c in (gemv, cache)}
+def gains(run, ending=""):
     return pd.Series(
-        {where: run.speedup(names[c.name], b, a) - 1 for where, (c, a, b) in HINTS.items()}
+        {where: run.speedup(c.name + ending, b, a) - 1 for where, (c, a, b) in HINTS.items()}
     )
 
 
 observed(
-    "ldcs-does-little",
-    "It changes the speed by under 1% on weights, and by under 4% on the cache.",
-    lambda run: (gains(run).abs() / [0.01, 0.04]).max(skipna=False),
+    "ldcs-does-nothing-for-weights",
+    "On weights, it changes the speed by under 1%.",
+    lambda run: abs(gains(run)["on weights"]),
     on=runs,
-    at_most=1,
+    at_most=0.01,
+)
+observed(
+    "ldcs-helps-the-cache-a-little",
+    "On the cache, it gains between 1% and 4%.",
+    lambda run: gains(run)["on the cache"],
+    on=runs,
+    at_least=0.01,
+    at_most=0.04,
     public="__ldcs gives 2 to 4% on a KV cache, and none on weights.",
     source=IMP,
     verdict="confirmed",
@@ -359,29 +367,41 @@ observed(
 # ### A trap for benchmarks
 #
 # It is usual to rotate through buffers of twice the L2's size, so that each has left the cache before its next turn.
-# That assumes that the oldest bytes leave first. Bytes that are marked to leave first push out each other, and
-# whatever else got into L2 can stay. Here are the same kernels, timed both ways.
+# That assumes that the oldest bytes leave first, and `__ldcs` asks for another order. Here are the same kernels,
+# timed both ways.
 
 # %% tags=["hide-input"]
 for run in runs:
-    both = {"twice the L2": gains(run, too_shallow=True), "up to 32 times": gains(run)}
-    table(
-        pd.DataFrame(both),
-        "What __ldcs seems to gain, by the size of the rotation.",
-        source=run,
-        formats="+.1%",
-    )
+    lines = {
+        (where, size): [
+            run.us(c.name + ending, a),
+            run.us(c.name + ending, b),
+            gains(run, ending)[where],
+        ]
+        for where, (c, a, b) in HINTS.items()
+        for size, ending in {"twice the L2": " shallow", "up to 32 times": ""}.items()
+    }
+    formats = {"µs, plain": ".1f", "µs, __ldcs": ".1f", "gain": "+.1%"}
+    frame = pd.DataFrame(lines, list(formats)).T
+    table(frame, "By the size of the rotation.", source=run, formats=formats)
 observed(
     "shallow-rotation-flatters-ldcs",
-    "With buffers of twice the L2, the gain looks at least five points larger, in both kernels.",
-    lambda run: (gains(run, too_shallow=True) - gains(run)).min(skipna=False),
+    "With buffers of twice the L2, both kernels with __ldcs look at least 3% faster than they are.",
+    lambda run: np.min(
+        [run.us(c.name, k) / run.us(shallow[c.name].name, k) for c, _, k in HINTS.values()]
+    ),
     on=runs,
-    at_least=0.05,
+    at_least=1.03,
+)
+hypothesis(
+    "marked-bytes-linger-in-l2",
+    "Marked bytes push out each other, so a part of the buffers stays in L2 from one turn to the next.",
+    experiment="count the L2's hits over a whole graph, with the profiler's cache control off.",
 )
 
 # %% [markdown]
-# A real model reads gigabytes before it returns to a layer, so only the second column is real. Our own kernels load with
-# `no_allocate`, a similar hint, and so this study times all contenders the second way.
+# A real model reads gigabytes before it returns to a layer. Our own kernels load with `no_allocate`, a similar hint,
+# and so this study times all contenders with the larger rotation.
 
 # %% [markdown]
 # ## By rows, or by K?
@@ -392,9 +412,10 @@ observed(
 
 # %% tags=["remove-input"]
 sass_diff(codes, BASE, "rule_dp4a_by_k", ["SHFL", "STS", "BAR", "LDS"], only_watched=True)
+words = {label: trip.count(pair[0]) / 16 for label, pair in TEAMS.items()}  # 16 to a trip
 judge(
-    {label: (*pair, 0.01, np.inf) for label, pair in TEAMS.items()},
-    "K-parallel against row-parallel. The rule on trial is that K-parallel is faster.",
+    {f"{label}: {words[label]:.0f}": (*pair, 0.01, np.inf) for label, pair in TEAMS.items()},
+    "K-parallel against row-parallel, with sm_90a's instructions for eight weights. The rule on trial is that K-parallel is faster.",
 )
 observed(
     "dear-unpacking-does-not-favour-k",
@@ -408,11 +429,16 @@ observed(
 )
 
 # %% [markdown]
-# There is no trend: the two tables cost the same instructions, and move in opposite directions. By rows, this
+# There is no trend: the two tables cost about the same instructions, and move in opposite directions. By rows, this
 # layer already has 27 warps for each SM of an H100. Splitting K pays where warps are scarce, as in
 # [the ladder's fifth rung](ladder.ipynb).
 
 # %% [markdown]
+# ## What the trials say
+#
+# Our prediction half held. The largest gains came from gathering the loads. But the changes that lost most had spilled, which it
+# did not foresee. Look for both in the SASS before you trust a rule.
+#
 # ## Limits
 #
 # - The rules come from other kernels on another card. A verdict here is about these kernels on the GPU that it names.

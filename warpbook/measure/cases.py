@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
-# Loads that ask not to be kept evict each other, so a part of what they read stays in L2.
+# With less, loads that ask not to be kept look faster than they are: see book/decode/rules.py.
 STREAMING = 32
 
 

@@ -10,7 +10,7 @@ from warpbook.errors import InputError
 from warpbook.notebook.evidence import Evidence, NotRecordedError, each
 from warpbook.notebook.output import emit, text
 
-VERDICTS = ("confirmed", "refuted", "depends on the architecture", "open")
+VERDICTS = ("confirmed", "refuted", "depends on the architecture", "depends on the code", "open")
 _TAGS = {"OBS": "Observed", "INF": "Inferred", "HYP": "Hypothesis"}
 _COMPUTED = Evidence("NumPy, at this build", "", binding=True)
 
