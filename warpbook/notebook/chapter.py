@@ -64,16 +64,19 @@ class Chapter:
         wanted = [self._wanted(source) for source in sources] or self.study.dumps
         return dumps.gather(wanted, compiler, self.device.arch if self.device else None)
 
-    def ptx(self, source: str) -> None:
-        """Show the recorded PTX of a file of the study."""
+    def ptx(self, source: str, kernel: str = "") -> None:
+        """Show the recorded PTX of a kernel in a file of the study, or the file up to its first."""
         arch = self._wanted(source).ptx
         found = find_dumps(paths.data_dir(), source, arch, ".ptx")
         recorded = read_ptx(found[0], source) if found else None
         if recorded is None or recorded.freshness == "stale":
             gap("stale" if recorded else "missing", f"The PTX of {source} for {arch}.")
         else:
-            first = recorded.text[: recorded.text.index("\n}") + 2]
-            show_code(f"PTX for {arch}, recorded from {recorded.compiler}", first, "ptx")
+            start = recorded.text.find(f".visible .entry {kernel}(") if kernel else 0
+            if start < 0:
+                raise InputError(f"{source} has no kernel named {kernel!r}.")
+            code = recorded.text[start : recorded.text.index("\n}", start) + 2]
+            show_code(f"PTX for {arch}, recorded from {recorded.compiler}", code, "ptx")
 
     def profile(self, experiment: str, launches: Sequence[Launch]) -> list[Counters]:
         """Stall samples of these kernels: the book's first, and this GPU's where ncu may run."""
