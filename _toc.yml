@@ -10,6 +10,15 @@ parts:
       - file: book/sass/unroll
       - file: book/sass/trips
       - file: book/sass/shared
+      - file: book/sass/vectors
+      - file: book/sass/reductions
+      - file: book/sass/division
+      - file: book/sass/spills
+      - file: book/sass/branches
+      - file: book/sass/latency
+      - file: book/sass/tensor
+      - file: book/sass/sgemm
+      - file: book/sass/rows
   - caption: MXFP4 quantization
     chapters:
       - file: book/quantization/format

@@ -10,6 +10,9 @@ pytestmark = pytest.mark.gpu
 F, I, U = np.float32, np.int32, np.uint32  # noqa: E741
 X = np.random.default_rng(0).integers(1, 100, 2048).astype(F)
 T = X[:256]
+# test_gpu_typed.py has these, and tests/measure/test_latency.py the last.
+TYPED = tuple(f"sass/{n}" for n in ("warps", "division", "tensor", "sgemm", "rows", "latency"))
+COUNTERS = "spill_indexed", "spill_compared"  # likewise in test_gpu_typed.py
 
 
 def stepped(trips, a, b=3, limit=np.inf):
@@ -66,11 +69,27 @@ CALLS = {
         for end, n in [("", 1), ("_1", 1), ("_16", 16)]
     },
     "shared_192": (["x", "y", U(256)], neighbours(1, 192)),
+    **{f"vector_{k}": (["x", "y"], X[:1024] + 1) for k in ("scalars", "float4", "promised")},
+    **{f"vector_{k}": (["x", "y"], X + 1) for k in ("eight", "eight_at_16")},
+    **{
+        f"spill_{k}": (["x", "y", F(1), I(5)], sum(T + n + 5 for n in range(32)))
+        for k in ("none", "capped")
+    },
+    **{
+        f"branch_{k}": (["x", F(1)], np.where(T > 50, T + 3 * n, T))
+        for k, n in [("short", 2), ("long", 16)]
+    },
+    "branch_mma": (["x", U(0x3C003C00)], T + 16 * (X[256:264] > 50).repeat(32)),
 }
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, file in kernel_sources().items() if file.startswith("sass/")]
+    "name",
+    [
+        name
+        for name, file in kernel_sources().items()
+        if file.startswith("sass/") and not file.startswith(TYPED) and name not in COUNTERS
+    ],
 )
 def test_it_gives_what_numpy_gives(gpu, name):
     arguments, wanted = CALLS[name]

@@ -15,7 +15,11 @@ SWEEPS: dict[str, tuple[str, list[dict[str, int]]]] = {
     "predication": ("sass/branches.cu", [{"STEPS": n} for n in range(1, 13)]),
     "unrolling": (
         "sass/branches.cu",
-        [{"BODY": b, "TRIPS": all // b} for b in (1, 4, 16) for all in range(128, 641, 64)],
+        [
+            {"BODY": body, "TRIPS": steps // body}
+            for body in (1, 4, 16)
+            for steps in (128, 256, 384, 400, 416, 432, 448, 512, 640)
+        ],
     ),
     "spilling": (
         "sass/spills.cu",

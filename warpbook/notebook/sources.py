@@ -68,6 +68,7 @@ def _find(whole: str, name: str, python: bool) -> re.Match[str] | None:
     if python:
         pattern = rf"^(?:[#@].*\n)*(?P<code>def {name}\(.*\n(?:(?:[ )].*)?\n)*)"
     else:
-        opening = rf"(?:struct (?:alignas\(\d+\) )?{name}\b|[^\s/#].*(?:\b|void\n){name}\()"
+        before = r"(?:(?:extern|__device__) [^;{}]*?\b|[^\s/#].*(?:\b|void\n))"  # on any lines
+        opening = rf"(?:struct (?:alignas\(\d+\) )?{name}\b|{before}{name}\()"
         pattern = rf"^(?:(?://|template ).*\n)*(?P<code>{opening}(?:.*\}}$|(?s:.*?)^\}};?$))"
     return re.search(pattern, whole, re.MULTILINE)

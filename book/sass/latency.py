@@ -1,0 +1,225 @@
+# %% [markdown]
+# # Stall counts against the clock
+#
+# For arithmetic, the GPU does not check whether an operand is ready: the compiler writes the wait
+# into the code. So a listing is a table of latencies, which this chapter holds against a clock for
+# {glue:text}`latency_count` instructions.
+#
+# ```{glue} latency_cycles
+# ```
+
+# %% tags=["parameters"]
+compiler = "nvrtc"  # what recompiles the kernels here: "nvrtc", or "nvcc" from your path
+
+# %% tags=["hide-input"]
+import numpy as np
+import pandas as pd
+
+from warpbook.measure.chains import CHAINS
+from warpbook.measure.latency import KINDS, LENGTHS, cycles, latency_case
+from warpbook.notebook import (
+    COLOURS,
+    Chapter,
+    contributions,
+    figure,
+    glue,
+    listing,
+    observed,
+    recompiled,
+    show,
+    source,
+    table,
+)
+
+chapter = Chapter("sass")
+codes = chapter.code("sass/latency.cu", compiler=compiler)
+MNEMONICS = [chain.mnemonic for chain in CHAINS.values()]
+
+# %% [markdown]
+# ## The question, and a prediction
+#
+# Two numbers describe an instruction. Its *latency* is the cycles until the next can use its
+# result. Its *interval* is the cycles until the same scheduler can start another that does not need
+# it. To find the first, one warp runs a chain in which every step needs the last.
+
+# %% tags=["remove-input"]
+listing(codes.main_loops(), "op_ffma_chain_32")
+
+# %% [markdown]
+# Between two `FFMA`s the stalls add up to four. The loop's own counting hides in the first gap.
+# Since nothing else protects the result, we predict that the clock will show the same four.
+#
+# ## One change: a special function
+
+# %% tags=["remove-input"]
+listing(codes.main_loops(), "op_rsq_chain_32")
+
+# %% [markdown]
+# Now each step also holds a [scoreboard](scoreboards.ipynb), and the next waits for it. Here the
+# stall is only the least that the wait can be, so we predict that the clock will show more.
+#
+# ## Timing just one instruction
+#
+# A compiler folds, reorders and replaces whatever it can, and a loop has its own upkeep. So each
+# loop comes in two lengths, of 32 and 64 steps. We take the difference of their times, and check
+# that the difference of their listings is the 32 instructions that we mean to time. For the
+# interval, four warps on each scheduler run eight chains each.
+
+# %% tags=["remove-input"]
+source("kernels/sass/latency.cu", "repeat")
+
+# %% tags=["hide-input"]
+loops = chapter.results(
+    "loops", ["arch", "mnemonic", "kind", "own", "others", "stall", "scoreboard"]
+)
+facts = loops.table.assign(
+    pure=(loops.table["own"] == LENGTHS[1] - LENGTHS[0]) & (loops.table["others"].fillna("") == "")
+)
+
+
+def encoded(arch, kind):
+    rows = facts[(facts["arch"] == arch) & (facts["kind"] == kind)]
+    return rows.set_index("mnemonic").reindex(MNEMONICS)
+
+
+observed(
+    "the-loops-are-pure",
+    "For sm_90a, every longer loop has 32 more of its own instruction, and more of no other but NOP, which only carries a stall.",
+    lambda _: sum(
+        encoded("sm_90a", kind)["pure"].astype(float).sum(skipna=False) for kind in KINDS
+    ),
+    on=loops,
+    equals=len(KINDS) * len(CHAINS),
+)
+
+# %% [markdown]
+# Each loop's result is checked against the same steps in Python. Times become cycles by a kernel
+# that spins for a known count of them, timed in the same rounds, so no clock rate is assumed.
+
+# %%
+runs = chapter.measure("latency", [latency_case(name) for name in CHAINS])
+
+
+def measured(run, kind):
+    return pd.Series({mnemonic: cycles(run.us, mnemonic, kind) for mnemonic in MNEMONICS})
+
+
+# %% tags=["hide-input"]
+chain, stream = encoded("sm_90a", "chain"), encoded("sm_90a", "stream")
+waits = chain["scoreboard"] == 1
+columns = {
+    "waits by": waits.map({True: "scoreboard", False: "stall"}),
+    "stall, chained": chain["stall"],
+}
+columns |= {f"latency, {run.label}": measured(run, "chain") for run in runs}
+columns |= {"stall, independent": stream["stall"]}
+columns |= {f"interval, {run.label}": measured(run, "stream") for run in runs}
+caption = "Cycles for one instruction on one scheduler: as encoded for sm_90a, and as timed."
+table(pd.DataFrame(columns), caption, source=[loops, *runs], formats=".1f")
+observed(
+    "a-stall-is-the-latency",
+    "Where there is no scoreboard, the latency is the encoded stall, to within 10%.",
+    lambda run: (measured(run, "chain") / chain["stall"] - 1)[~waits].abs().max(skipna=False),
+    on=runs,
+    at_most=0.1,
+)
+observed(
+    "a-scoreboard-hides-the-latency",
+    "Where there is one, the latency is over 1.5 times the stall.",
+    lambda run: (measured(run, "chain") / chain["stall"])[waits].min(skipna=False),
+    on=runs,
+    at_least=1.5,
+)
+observed(
+    "integers-issue-at-half-rate",
+    "IADD3, LOP3 and PRMT have about twice the interval of FFMA.",
+    lambda run: (
+        np.mean(measured(run, "stream")[["IADD3", "LOP3", "PRMT"]].to_numpy())
+        / measured(run, "stream")["FFMA"]
+    ),
+    on=runs,
+    at_least=1.8,
+    at_most=2.2,
+)
+
+# %% tags=["remove-cell"]
+fig, (panels,) = figure(1, 2, height=6.4, sharey=True)
+places = np.arange(len(MNEMONICS))
+titles = {"chain": "each needs the last", "stream": "independent"}
+for (kind, title), panel in zip(titles.items(), panels, strict=True):
+    panel.barh(
+        places,
+        encoded("sm_90a", kind)["stall"],
+        0.6,
+        color=COLOURS["step"],
+        label="stall, for sm_90a",
+    )
+    for run, marker in zip(runs, "oDs^v" * len(runs), strict=False):
+        if (timed := measured(run, kind)).notna().any():
+            panel.scatter(
+                timed,
+                places,
+                s=16,
+                marker=marker,
+                color=COLOURS["peer"],
+                label=f"timed on {run.label}",
+                zorder=3,
+            )
+    panel.set(title=title, xlabel="cycles for one instruction", ylim=(len(places) - 0.4, -0.6))
+    panel.grid(axis="x")
+panels[0].set_yticks(places, MNEMONICS)
+panels[0].tick_params(axis="y", length=0)
+panels[1].legend(loc="upper right")
+show(
+    fig,
+    "What the compiler encodes, and what the clock shows.",
+    source=[loops, *runs],
+    key="latency_cycles",
+)
+glue("latency_count", len(CHAINS))
+
+# %% [markdown]
+# ## Other architectures
+#
+# The compiler knows every GPU's pipelines, and so its listings describe cards that we do not have.
+# A dash marks a loop that is not pure there: the same PTX became other instructions.
+
+# %% tags=["hide-input"]
+archs = facts["arch"].unique()
+stalls = pd.DataFrame({arch: encoded(arch, "chain").query("pure")["stall"] for arch in archs})
+fixed = stalls.reindex(waits.index[~waits])
+table(
+    fixed,
+    "The stall between two dependent instructions. Compiled only.",
+    source=loops,
+    formats=".0f",
+)
+
+# %% [markdown]
+# ## Exercise
+#
+# How many independent `FFMA`s must a scheduler have at hand, to start one in every cycle?
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
+observed(
+    "four-ffmas-fill-the-pipe",
+    "The latency over the interval: four. They can be four chains in one warp, or one chain in each of four warps.",
+    lambda _: chain["stall"]["FFMA"] / stream["stall"]["FFMA"],
+    on=loops,
+    equals=4,
+)
+
+# %% [markdown]
+# ## Limits
+#
+# Each instruction feeds one of its own kind; a result that crosses to another pipeline can take a
+# cycle or two more. On sm_90a the compiler sends `HFMA2` to two pipelines in turn, so its figures
+# are of that mixture. The loads have no bank conflicts, and hit their caches. Global memory is not
+# here, since its latency is the cache's and not the instruction's.
+#
+# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
+
+# %% tags=["remove-input"]
+recompiled(codes)
+contributions(codes)

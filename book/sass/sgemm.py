@@ -1,0 +1,234 @@
+# %% [markdown]
+# # SGEMM: fewer loads for each multiply
+#
+# The first matrix product that anyone writes loads twice for each `FFMA`, and tiles in shared
+# memory hardly change that. Tiles in *registers* do: {glue:text}`sgemm_share` of that kernel's loop
+# is `FFMA`.
+#
+# ```{glue} sgemm_mix
+# ```
+
+# %% tags=["parameters"]
+side = 2048  # of the timed squares: a power of two, from 128 up
+compiler = "nvrtc"  # what recompiles the kernels here: "nvrtc", or "nvcc" from your path
+
+# %% tags=["hide-input"]
+import numpy as np
+import pandas as pd
+
+from warpbook import InputError
+from warpbook.cuda import Kernel, Source
+from warpbook.cuda.arrays import View
+from warpbook.measure import Case, Contender, Near
+from warpbook.measure.peers import classics
+from warpbook.notebook import (
+    COLOURS,
+    Chapter,
+    bars,
+    contributions,
+    figure,
+    glue,
+    listing,
+    observed,
+    recompiled,
+    sass_diff,
+    show,
+    source,
+)
+
+if side < 128 or side & (side - 1):
+    raise InputError(f"side is {side}; it must be a power of two, from 128 up.")
+chapter = Chapter("sass")
+codes = chapter.code("sass/sgemm.cu", compiler=compiler)
+loops, rng = codes.main_loops(), np.random.default_rng()
+
+# %% [markdown]
+# ## The question, and a prediction
+#
+# A scheduler starts one instruction in a cycle, and the GPU's peak in float32 is an `FFMA` in every
+# one. So a kernel can reach no more of the peak than the share of `FFMA` in its loop. Give each
+# thread one value of C, and we predict two loads and some addressing for each `FFMA`.
+
+# %% tags=["remove-input"]
+source("kernels/sass/sgemm.cu", "sgemm_naive")
+
+# %% [markdown]
+# The PTX, folded below, has the loop at `$L__BB0_3`: a pair of `ld.global` for each `fma`, with as
+# many virtual registers as it likes.
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the PTX", "code_prompt_hide": "Hide the PTX"}
+chapter.ptx("sass/sgemm.cu", "sgemm_naive")
+
+# %% [markdown]
+# The SASS has the same loads, in another order. `ptxas` has moved them ahead of the arithmetic, so
+# that they wait for memory together.
+
+# %% tags=["hide-input"]
+listing(loops, "sgemm_naive")
+
+
+def loads_each(code, kernel):
+    return code.count(kernel, "LDG", "LDS") / code.count(kernel, "FFMA")
+
+
+observed(
+    "naive-sgemm-loads-twice",
+    "The naive loop has two loads for each FFMA.",
+    lambda code: loads_each(code, "sgemm_naive"),
+    on=loops,
+    equals=2,
+)
+
+# %% [markdown]
+# ## One change: tiles in shared memory
+#
+# The thread block loads a 16 × 16 tile of each operand once, and all its threads read them there.
+
+# %% tags=["hide-input"]
+source("kernels/sass/sgemm.cu", "sgemm_shared")
+sass_diff(loops, "sgemm_naive", "sgemm_shared", watch=["FFMA", "LDG", "LDS", "LDS.128", "BAR"])
+observed(
+    "shared-tiles-still-load",
+    "With shared tiles there is still more than one load for each FFMA.",
+    lambda code: loads_each(code, "sgemm_shared"),
+    on=loops,
+    at_least=1.1,
+)
+
+# %% [markdown]
+# Global loads are a sixteenth of what they were, and the compiler fetches four values of A at a
+# time. But every `FFMA` still has a value of B to itself. The loads have only moved to a nearer
+# memory.
+#
+# ## Another: tiles in registers
+#
+# Give each thread 8 × 8 values of C. Eight values of A and eight of B, in four wide loads, then feed
+# 64 `FFMA`s.
+
+# %% tags=["hide-input"]
+source("kernels/sass/sgemm.cu", "Tiles", "sgemm_registers")
+watch = ["FFMA", "LDG", "LDS", "LDS.128", "BAR"]
+sass_diff(loops, "sgemm_shared", "sgemm_registers", watch=watch[1:], only_watched=True)
+observed(
+    "register-tiles-are-mostly-ffma",
+    "With register tiles, over 85% of the loop is FFMA.",
+    lambda code: code.count("sgemm_registers", "FFMA") / code.count("sgemm_registers"),
+    on=loops,
+    at_least=0.85,
+)
+observed(
+    "register-tiles-fit",
+    "The 64 sums fit in registers: nothing spills.",
+    lambda code: code.count("sgemm_registers", "LDL", "STL"),
+    on=codes,
+    equals=0,
+)
+
+# %% tags=["remove-cell"]
+KERNELS = {
+    "naive": "sgemm_naive",
+    "shared tiles": "sgemm_shared",
+    "register tiles": "sgemm_registers",
+}
+hopper = loops["sm_90a"]
+parts = {"FFMA": ["FFMA"], "global loads": ["LDG"], "shared loads": ["LDS"]}
+shares = pd.DataFrame(
+    {
+        part: {label: hopper.count(k, *opcodes) / hopper.count(k) for label, k in KERNELS.items()}
+        for part, opcodes in parts.items()
+    }
+)
+shares["the rest"] = 1 - shares.sum(axis=1, skipna=False)
+fig, ((axes,),) = figure(height=2.1)
+for part, colour in zip(shares, ["ours", "peer", "step", "muted"], strict=True):
+    before = shares.cumsum(axis=1)[part] - shares[part]
+    axes.barh(
+        shares.index, 100 * shares[part], 0.7, 100 * before, color=COLOURS[colour], label=part
+    )
+axes.set(xlim=(0, 100), xlabel="% of the main loop's instructions")
+axes.invert_yaxis()
+fig.legend(loc="outside upper center", ncols=4)
+show(fig, "What the three main loops are made of.", source=hopper, key="sgemm_mix")
+glue("sgemm_share", shares["FFMA"]["register tiles"], ".0%")
+
+# %% [markdown]
+# ## Does it matter?
+#
+# We predict a small gain from shared tiles and a large one from register tiles. The peer is cuBLAS,
+# through PyTorch, in true float32. Every contender is held against NumPy in float64, with a bound
+# that TF32 would not meet.
+
+
+# %%
+def make():
+    a, b = rng.standard_normal((2, side, side), np.float32)
+    return [a, b], [Near(a.astype(float) @ b, np.array(16 * side * 2.0**-24), "float32")]
+
+
+def ours(label, tile):
+    def run(a, b):
+        c = View.of(a).empty((side, side), "float32")
+        kernel = Kernel(Source("sass/sgemm.cu"), KERNELS[label])
+        kernel.launch((side // tile) ** 2, 256, a, b, c, np.int32(side))
+        return [c.array]
+
+    return Contender(label, run, min_capability=(7, 5))
+
+
+contenders = [
+    ours("naive", 16),
+    ours("shared tiles", 16),
+    ours("register tiles", 128),
+    classics.MATMUL,
+]
+case = Case(f"f32 {side}", make, contenders, input="normal", ceiling=False, rounds=9)
+runs = chapter.measure("sgemm", [case])
+
+# %% tags=["hide-input"]
+fig, rows = figure(len(runs), height=2)
+for run, (axes,) in zip(runs, rows, strict=True):
+    speeds = pd.Series({c.name: 2e-6 * side**3 / run.us(case.name, c.name) for c in contenders})
+    bars(axes, speeds, ["step", "step", "ours", "peer"], format_spec=".1f")
+    axes.set_xlabel(f"TFLOP/s on {run.label}", loc="left")
+show(fig, f"A product of float32 squares of side {side:,}.", source=runs)
+observed(
+    "register-tiles-pay",
+    "Register tiles are over three times as fast as shared tiles alone.",
+    lambda run: run.speedup(case.name, "register tiles", "shared tiles"),
+    on=runs,
+    at_least=3,
+)
+observed(
+    "sgemm-nears-cublas",
+    "They reach at least 80% of the speed of cuBLAS.",
+    lambda run: run.speedup(case.name, "register tiles", "torch"),
+    on=runs,
+    at_least=0.8,
+)
+
+# %% [markdown]
+# ## Exercise
+#
+# The shared tiles need two barriers on each trip. Why do the register tiles need only one?
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
+observed(
+    "two-buffers-one-barrier",
+    "They have two buffers, and fill them in turn. Whoever fills one has passed the barrier after the last use of it, so nobody still reads it.",
+    lambda code: [len(code.find(f"sgemm_{k}", "BAR")) for k in ("shared", "registers")] == [2, 1],
+    on=loops,
+)
+
+# %% [markdown]
+# ## Limits
+#
+# These kernels take only squares whose side is a power of two, so they check no edges. They are for
+# reading. Where the operands may be rounded, tensor cores are many times as fast: [the GEMM
+# study](../gemm/ladder.ipynb) climbs that ladder.
+#
+# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
+
+# %% tags=["remove-input"]
+recompiled(codes)
+contributions(codes)

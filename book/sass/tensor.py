@@ -1,0 +1,282 @@
+# %% [markdown]
+# # Tensor cores: one PTX instruction, four opcodes
+#
+# `mma.sync` becomes `HMMA`, `IMMA`, `QMMA` or `OMMA`, by the type of its operands. That it compiles
+# does not mean that the GPU has it: on sm_90a an FP8 product is two FP16 products and
+# {glue:text}`tensor_conversions` conversions.
+#
+# ```{glue} tensor_counts
+# ```
+
+# %% tags=["parameters"]
+compiler = "nvrtc"  # what recompiles the kernels here: "nvrtc", or "nvcc" from your path
+
+# %% tags=["hide-input"]
+import pandas as pd
+
+from warpbook.measure.latency import cycles
+from warpbook.notebook import (
+    Chapter,
+    bars,
+    contributions,
+    figure,
+    glue,
+    listing,
+    observed,
+    recompiled,
+    sass_diff,
+    show,
+    table,
+)
+
+chapter = Chapter("sass")
+FILES = [f"sass/tensor{part}.cu" for part in ("", "_fp8", "_fp4", "_store")]
+codes = chapter.code(*FILES, compiler=compiler)
+MMAS = "HMMA", "IMMA", "QMMA", "OMMA"
+KING = "SASS King (Florian Mattana, for SM120)"
+
+# %% [markdown]
+# ## The question, and a prediction
+#
+# A warp multiplies a 16 × 16 tile of A by a 16 × 8 tile of B, with each lane holding a few values
+# of each. We predict one instruction.
+
+# %% tags=["remove-input"]
+listing(codes, "tensor_f16")
+
+# %% [markdown]
+# Read `HMMA.16816.F32` as M = 16, N = 8 and K = 16, with sums in float32. Its operands are D, A, B
+# and C, and each names the first of several registers: four for A, two for B and four for the sums.
+# `RZ` starts the sums at zero.
+#
+# ## One change: the type
+#
+# Each step down in width doubles K, so that the registers stay the same. A *sparse* A has two zeros
+# in every four values, which are not stored, and doubles K again.
+
+# %% tags=["hide-input"]
+FORMS = {
+    "FP16": "tensor_f16",
+    "FP16, sparse": "tensor_f16_sparse",
+    "INT8": "tensor_s8",
+    "INT8, sparse": "tensor_s8_sparse",
+    "FP8": "tensor_e4m3",
+    "FP8, sparse": "tensor_e4m3_sparse",
+    "FP4 in bytes": "tensor_f8f6f4",
+    "FP4 in bytes, scaled": "tensor_mxf8f6f4",
+    "FP4, scaled": "tensor_mxf4",
+    "FP4, scaled, sparse": "tensor_mxf4_sparse",
+}
+
+
+def products(code, kernel):
+    """Each product's opcode, with what it says of scales, sparsity and shape."""
+    return [
+        ".".join([i.opcode, *(m for m in i.modifiers if m in ("SF", "SP") or m.isdigit())])
+        for i in code.find(kernel, *MMAS)
+    ]
+
+
+def cell(code, kernel):
+    found = products(code, kernel) if kernel in code.kernels else [None]
+    return found[0] if len(found) == 1 else f"{len(found)} × {found[0]}"
+
+
+matrix = pd.DataFrame({c.label: {form: cell(c, k) for form, k in FORMS.items()} for c in codes})
+table(
+    matrix, "What one mma.sync becomes. A dash: the target does not take that form.", source=codes
+)
+observed(
+    "sparsity-adds-sp",
+    "FP16 is one HMMA and INT8 one IMMA. Their sparse forms add .SP, and double K.",
+    lambda code: (
+        [products(code, kernel) for kernel in list(FORMS.values())[:4]]
+        == [["HMMA.16816"], ["HMMA.SP.16832"], ["IMMA.16832"], ["IMMA.SP.16864"]]
+    ),
+    on=codes,
+    public="sparsity adds .SP.",
+    source=KING,
+    verdict="confirmed",
+)
+fp4 = codes.of("tensor_mxf4").about("sm_120a")
+observed(
+    "f8f6f4-is-qmma",
+    "On sm_120a, FP4 that is stored a value to a byte runs on QMMA, as FP8 does.",
+    lambda code: products(code, "tensor_f8f6f4") == products(code, "tensor_e4m3") == ["QMMA.16832"],
+    on=fp4,
+    public="kind::f8f6f4 is QMMA.",
+    source=KING,
+    verdict="confirmed",
+)
+observed(
+    "block-scaling-adds-sf",
+    "Block scales add .SF. Packed FP4 has an opcode of its own, OMMA, dense and sparse.",
+    lambda code: (
+        [products(code, kernel) for kernel in list(FORMS.values())[-3:]]
+        == [["QMMA.SF.16832"], ["OMMA.SF.16864"], ["OMMA.SF.SP.168128"]]
+    ),
+    on=fp4,
+    public="block scaling is QMMA.SF or OMMA.SF.",
+    source=KING,
+    verdict="confirmed",
+)
+
+# %% [markdown]
+# [The attention study](../attention/forms.ipynb) takes the FP4 forms apart. The surprise here is
+# the FP8 row.
+
+# %% tags=["hide-input"]
+listing(codes, "tensor_e4m3")
+fp8 = codes.of("tensor_e4m3")
+observed(
+    "fp8-mma-is-emulated",
+    "For sm_90a and sm_100a, the compiler converts FP8 operands to FP16, and runs two HMMAs.",
+    lambda code: (
+        products(code, "tensor_e4m3") == ["HMMA.16816"] * 2
+        and bool(code.find("tensor_e4m3", "F2FP.E4M3"))
+    ),
+    on=fp8.about("sm_90a", "sm_100a"),
+)
+
+# %% tags=["remove-cell"]
+SHOWN = ["FP16", "FP8", "FP8, sparse"]
+having = list(fp8)
+fig, (panels,) = figure(1, 3, height=0.9 + 0.3 * len(having), sharey=True)
+for form, panel in zip(SHOWN, panels, strict=True):
+    sizes = pd.Series({code.label: code.count(FORMS[form]) for code in having})
+    emulated = [str(cell(code, FORMS[form]))[0].isdigit() for code in having]
+    bars(panel, sizes, ["peer" if flag else "ours" for flag in emulated])
+    panel.set(title=form, xlim=(0, 220))
+panels[0].set_xlabel("instructions in the kernel", loc="left")
+show(fig, "A kernel of one mma.sync. Orange: emulated.", source=having, key="tensor_counts")
+glue("tensor_conversions", codes["sm_90a"].count("tensor_e4m3", "F2FP"), ".0f")
+
+# %% [markdown]
+# Both of those GPUs have FP8 tensor cores, but behind newer instructions: `wgmma` and `tcgen05`.
+# The sign of emulation is always the same: more products than you wrote, in a wider type, with
+# conversions before them.
+#
+# ## Feeding them
+#
+# A lane needs values from several rows of a tile. `ldmatrix` takes the address of one row from each
+# lane, and deals the values out as `mma.sync` wants them. `cp.async` brings the tile to shared
+# memory without passing through registers.
+
+# %% tags=["hide-input"]
+sass_diff(codes, "stage_by_hand", "stage_async")
+observed(
+    "staging-opcodes",
+    "The copy is LDGSTS, its commit LDGDEPBAR and its wait DEPBAR.LE. ldmatrix is LDSM. No LDG or STS is left.",
+    lambda code: (
+        [
+            i.opcode
+            for i in code.find(
+                "stage_async", "LDG", "STS", "LDGSTS", "LDGDEPBAR", "DEPBAR.LE", "LDSM"
+            )
+        ]
+        == ["LDGSTS", "LDGDEPBAR", "DEPBAR", "LDSM"]
+    ),
+    on=codes,
+    public="ldmatrix is LDSM, and cp.async is LDGSTS, LDGDEPBAR and DEPBAR.LE.",
+    source=KING,
+    verdict="confirmed",
+)
+
+# %% [markdown]
+# `LDGDEPBAR` closes a group of copies, and counts it on a scoreboard. `DEPBAR.LE` waits until no
+# more than a given number of groups are still on their way, which is what lets [a
+# GEMM](../gemm/ladder.ipynb) keep several tiles in flight. It waits for this thread's copies only,
+# so the barrier stays. From sm_90 on, `stmatrix` does the reverse of `ldmatrix`.
+
+# %% tags=["hide-input"]
+listing(codes, "stage_out")
+observed(
+    "stmatrix-is-stsm",
+    "stmatrix is one STSM.",
+    lambda code: code.count("stage_out", "STSM"),
+    on=codes.of("stage_out"),
+    equals=1,
+    public="stmatrix is STSM.",
+    source=KING,
+    verdict="confirmed",
+)
+
+# %% [markdown]
+# ## Does it matter?
+#
+# A sparse product does twice the work of a dense one. But between independent products on sm_90a,
+# the compiler encodes a longer stall for it. From those stalls we predict a gain of about a half,
+# and not of double. The times are those of [the last chapter](latency.ipynb).
+
+# %%
+loops = chapter.results("loops", ["arch", "mnemonic", "kind", "stall"])
+stalls = loops.table.query("arch == 'sm_90a' and kind == 'stream'").set_index("mnemonic")["stall"]
+runs = chapter.measured("latency")
+K = pd.Series({"HMMA.16816": 16, "HMMA.SP.16832": 32, "IMMA.16832": 32, "IMMA.SP.16864": 64})
+work = 4 * 2 * 16 * 8 * K  # operations, when each of an SM's four schedulers starts one
+
+
+def rates(run):
+    return work / pd.Series({mnemonic: cycles(run.us, mnemonic, "stream") for mnemonic in K.index})
+
+
+# %% tags=["hide-input"]
+speeds = pd.DataFrame(
+    {"from the stalls": work / stalls.reindex(K.index)}
+    | {f"timed on {run.label}": rates(run) for run in runs}
+)
+table(
+    speeds, "Operations in a cycle, on one SM. Zeros count.", source=[loops, *runs], formats=",.0f"
+)
+observed(
+    "sparse-gains-less-than-double",
+    "In FP16, the sparse product is between 1.3 and 1.7 times as fast as the dense one.",
+    lambda run: rates(run)["HMMA.SP.16832"] / rates(run)["HMMA.16816"],
+    on=runs,
+    at_least=1.3,
+    at_most=1.7,
+)
+
+# %% [markdown]
+# ## Exercise
+#
+# `.reuse` keeps an operand at hand for the next instruction, which spares the register file a read.
+# Three products share their B. Is it marked when each adds to the sums of the last? And when they
+# have sums of their own?
+
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
+def reuses_b(code, kernel):
+    return [".reuse" in i.operands[2] for i in code.find(kernel, "HMMA")] == [True, True, False]
+
+
+observed(
+    "chains-reuse-b-before-hopper",
+    "It depends on the target. In a chain, B is marked for sm_80 and sm_89 only.",
+    lambda code: reuses_b(code, "tensor_chain"),
+    on=codes.about("sm_80", "sm_89"),
+    public="chains of HMMA reuse B.",
+    source=KING,
+    verdict="depends on the architecture",
+)
+observed(
+    "separate-sums-reuse-b",
+    "With sums of their own, it is marked for sm_90a and sm_100a too.",
+    lambda code: reuses_b(code, "tensor_apart"),
+    on=codes.about("sm_80", "sm_89", "sm_90a", "sm_100a"),
+)
+sass_diff(codes, "tensor_chain", "tensor_apart")
+
+# %% [markdown]
+# ## Limits
+#
+# The claim about `.reuse` was made for sm_120a under a later compiler than ours, and for another
+# kernel; a flag like this can change with either. `QMMA` and `OMMA` are compiled only: they need an
+# sm_89 or an sm_120 card.
+#
+# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
+
+# %% tags=["remove-input"]
+recompiled(codes)
+contributions(codes)
