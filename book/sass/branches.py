@@ -113,8 +113,8 @@ observed(
 )
 observed(
     "unrolling-counts-steps",
-    "It is the steps in all that decide, and not the trips: for every body and architecture, the loop comes back between 384 and 448.",
-    lambda _: bool(unrolled.stack().between(384, 448).all()) if len(unrolled) else np.nan,
+    "It is the steps in all that decide, and not the trips: for every body and architecture, 432 are written out and 448 are not.",
+    lambda _: {*map(tuple, unrolled.to_numpy())} == {(432, 448)} if len(unrolled) else np.nan,
     on=loops,
 )
 
@@ -241,7 +241,7 @@ listing(codes, "branch_mma")
 # differently, and a load or a store under the guard may move the first. The loop's limit is known
 # only as finely as the sweep's points.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -127,8 +127,8 @@ FUNCTIONS = {
 
 
 def cost(code, kernel):
-    """Instructions, in a kernel where an addition counts as one."""
-    return code.count(kernel) - code.count("divide_nothing") + 1
+    """Instructions, in a kernel where a multiplication by a constant counts as one."""
+    return code.count(kernel) - code.count("literal_float") + 1
 
 
 hopper = codes["sm_90a"]
@@ -170,7 +170,7 @@ observed(
 fig, ((axes,),) = figure(height=3.6)
 shades = ["ours" if label.startswith("__") else "step" for label in FUNCTIONS]
 bars(axes, pd.Series({label: cost(hopper, k) for label, k in FUNCTIONS.items()}), shades)
-axes.set_xlabel("instructions in the listing, where an addition is one", loc="left")
+axes.set_xlabel("instructions in the listing, where v * 0.1f is one", loc="left")
 show(
     fig,
     "What one operation compiles to, slow paths included.",
@@ -293,7 +293,7 @@ sass_diff(codes, "literal_float", "literal_double")
 # flushes subnormal values to zero. The H100 has many FP64 units and a GeForce card has few, so the
 # stray double costs more there.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -46,7 +46,7 @@ MNEMONICS = [chain.mnemonic for chain in CHAINS.values()]
 listing(codes.main_loops(), "op_ffma_chain_32")
 
 # %% [markdown]
-# Between two `FFMA`s the stalls add up to four. The loop's own counting hides in the first gap.
+# From one `FFMA` to the next the stall is four, but for the first gap, where the loop counts.
 # Since nothing else protects the result, we predict that the clock will show the same four.
 #
 # ## One change: a special function
@@ -182,18 +182,16 @@ glue("latency_count", len(CHAINS))
 # ## Other architectures
 #
 # The compiler knows every GPU's pipelines, and so its listings describe cards that we do not have.
-# A dash marks a loop that is not pure there: the same PTX became other instructions.
+# A dash marks a step that waits on a scoreboard there, or whose PTX became other instructions.
 
 # %% tags=["hide-input"]
 archs = facts["arch"].unique()
-stalls = pd.DataFrame({arch: encoded(arch, "chain").query("pure")["stall"] for arch in archs})
-fixed = stalls.reindex(waits.index[~waits])
-table(
-    fixed,
-    "The stall between two dependent instructions. Compiled only.",
-    source=loops,
-    formats=".0f",
+stalls = pd.DataFrame(
+    {arch: encoded(arch, "chain").query("pure and scoreboard == 0")["stall"] for arch in archs}
 )
+fixed = stalls.reindex(waits.index[~waits])
+caption = "The stall between two dependent instructions. Compiled only."
+table(fixed, caption, source=loops, formats=".0f")
 
 # %% [markdown]
 # ## Exercise
@@ -217,7 +215,7 @@ observed(
 # are of that mixture. The loads have no bank conflicts, and hit their caches. Global memory is not
 # here, since its latency is the cache's and not the instruction's.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -192,7 +192,7 @@ listing(codes, "warp_amax")
 # to nothing either way; [sums, softmax and LayerNorm](rows.ipynb) are such kernels. Every lane
 # takes part here, so the masks are full.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -2,8 +2,8 @@
 # # A sum, softmax and LayerNorm
 #
 # These three do so little arithmetic that they should take as long as their bytes do. As first
-# written, a softmax waits for memory {glue:text}`rows_waits` times in turn for each row; kept in
-# registers, it waits once.
+# written, each thread of a softmax runs {glue:text}`rows_naive` loads, one after another; with its
+# row in registers it runs {glue:text}`rows_good`, together.
 #
 # ```{glue} rows_counts
 # ```
@@ -46,7 +46,7 @@ WIDTH, rng = 4096, np.random.default_rng()
 # memory busy, and the thread block then meets at ten barriers, while it loads nothing at all.
 
 # %% tags=["remove-input"]
-source("kernels/sass/rows.cu", "by_tree", "sum_naive")
+source("kernels/sass/rows.cu", "by_tree")
 
 # %% [markdown]
 # ## One change: more to a thread, and shuffles
@@ -55,7 +55,7 @@ source("kernels/sass/rows.cu", "by_tree", "sum_naive")
 # sums go through shared memory.
 
 # %% tags=["hide-input"]
-source("kernels/sass/rows.cu", "by_warps", "sum_good")
+source("kernels/sass/rows.cu", "by_warps")
 WATCH = ["LDG", "LDG.128", "SHFL", "BAR"]
 sass_diff(codes, "sum_naive", "sum_good", watch=WATCH, only_watched=True)
 
@@ -82,7 +82,7 @@ observed(
 # three passes. But 4,096 floats are only sixteen for each of 256 threads, and can stay in registers.
 
 # %% tags=["hide-input"]
-source("kernels/sass/rows.cu", "softmax_naive", "Share", "softmax_good")
+source("kernels/sass/rows.cu", "Share")
 sass_diff(codes, "softmax_naive", "softmax_good", watch=[*WATCH, "CALL"], only_watched=True)
 observed(
     "softmax-reads-once",
@@ -154,7 +154,8 @@ for (opcode, title), panel in zip(
     panel.set(title=title)
 panels[0].set_xlabel("executed for sixteen values of a thread", loc="left")
 show(fig, "Counted from the listings and their loops.", source=hopper, key="rows_counts")
-glue("rows_waits", float(executed("softmax_naive", "LDG")), ".0f")
+for way in ("naive", "good"):
+    glue(f"rows_{way}", float(executed(f"softmax_{way}", "LDG")), ".0f")
 
 # %% [markdown]
 # ## Does it matter?
@@ -269,7 +270,7 @@ observed(
 # write them out and overlap their loads. Their second and third passes find the row in a cache. The
 # good softmax also uses the fast exponential, and meets the same bound on error as the others.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -45,7 +45,7 @@ loops, rng = codes.main_loops(), np.random.default_rng()
 # %% [markdown]
 # ## The question, and a prediction
 #
-# A scheduler starts one instruction in a cycle, and the GPU's peak in float32 is an `FFMA` in every
+# A scheduler starts one instruction in a cycle, and an H100's peak in float32 is an `FFMA` in every
 # one. So a kernel can reach no more of the peak than the share of `FFMA` in its loop. Give each
 # thread one value of C, and we predict two loads and some addressing for each `FFMA`.
 
@@ -107,8 +107,8 @@ observed(
 
 # %% tags=["hide-input"]
 source("kernels/sass/sgemm.cu", "Tiles", "sgemm_registers")
-watch = ["FFMA", "LDG", "LDS", "LDS.128", "BAR"]
-sass_diff(loops, "sgemm_shared", "sgemm_registers", watch=watch[1:], only_watched=True)
+watch = ["LDG", "LDS", "LDS.128", "BAR"]
+sass_diff(loops, "sgemm_shared", "sgemm_registers", watch=watch, only_watched=True)
 observed(
     "register-tiles-are-mostly-ffma",
     "With register tiles, over 85% of the loop is FFMA.",
@@ -226,7 +226,7 @@ observed(
 # reading. Where the operands may be rounded, tensor cores are many times as fast: [the GEMM
 # study](../gemm/ladder.ipynb) climbs that ladder.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

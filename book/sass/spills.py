@@ -54,7 +54,13 @@ source("kernels/sass/spills.cu", "keep")
 # ## One change: the cap
 
 # %% tags=["hide-input"]
-sass_diff(codes.main_loops(), "spill_none", "spill_capped", watch=["FFMA", "LDL", "STL"])
+sass_diff(
+    codes.main_loops(),
+    "spill_none",
+    "spill_capped",
+    watch=["FFMA", "LDL", "STL"],
+    only_watched=True,
+)
 observed(
     "a-cap-brings-spills",
     "Under a cap of 24 the loop has STL and LDL. Under 64 the kernel has neither.",
@@ -77,7 +83,7 @@ observed(
 
 # %% [markdown]
 # `STL` and `LDL` store and load *local* memory: each thread's stack, with `R1` as its pointer. It
-# lies in global memory, behind the same L1. Our prediction was far too kind. To bring one sum in,
+# lies in global memory, behind the same L1. That prediction is far too kind. To bring one sum in,
 # the compiler sends another out, and so most of them make the trip.
 #
 # ## Where it begins
@@ -130,7 +136,7 @@ glue("spills_spare", float(spare.max(axis=None)), ".0f")
 #
 # ## Does it matter?
 #
-# An SM does 128 `FFMA`s in a cycle, but only 32 loads or stores. We predict that the spills take
+# An H100's SM does 128 `FFMA`s in a cycle, but only 32 loads or stores. We predict that the spills take
 # several times as long as the work, although they never leave the cache.
 
 
@@ -210,7 +216,7 @@ listing(codes, "spill_compared")
 # loop and loaded after it costs next to nothing, and may buy a second thread block on the SM. What
 # matters is whether `LDL` lies in the loop, which [`warpbook sass audit`](../guide/sass.md) tells you.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -82,7 +82,9 @@ def cell(code, kernel):
     return found[0] if len(found) == 1 else f"{len(found)} × {found[0]}"
 
 
-matrix = pd.DataFrame({c.label: {form: cell(c, k) for form, k in FORMS.items()} for c in codes})
+cells = pd.DataFrame({c.label: {form: cell(c, k) for form, k in FORMS.items()} for c in codes})
+matrix = cells.replace(r"\.\d+$", "", regex=True)
+matrix.insert(0, "K", cells["sm_120a"].astype(str).str.extract(r"\.168(\d+)$")[0].astype(float))
 table(
     matrix, "What one mma.sync becomes. A dash: the target does not take that form.", source=codes
 )
@@ -274,7 +276,7 @@ sass_diff(codes, "tensor_chain", "tensor_apart")
 # kernel; a flag like this can change with either. `QMMA` and `OMMA` are compiled only: they need an
 # sm_89 or an sm_120 card.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

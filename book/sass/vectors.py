@@ -211,7 +211,7 @@ sass_diff(codes, "vector_scalars", "vector_promised")
 # not of bytes, wide loads save instructions too: [the quantizer's ladder](../quantization/ladder.ipynb)
 # measures that.
 #
-# Only sm_90a is timed here; the other architectures are compiled and read. To see what [your
+# The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
 
 # %% tags=["remove-input"]

@@ -9,16 +9,18 @@ steps(float v, float a, float b) {
   return v;
 }
 
-#define GUARDED(name, count)                 \
-  extern "C" __global__ void name(float* x,  \
-                                  float a) { \
-    float v = x[threadIdx.x];                \
-    if (v > 50) v = steps<count>(v, a, 3);   \
-    x[threadIdx.x] = v;                      \
-  }
+template <int kSteps>
+__device__ void guarded(float* x, float a) {
+  float v = x[threadIdx.x];
+  if (v > 50) v = steps<kSteps>(v, a, 3);
+  x[threadIdx.x] = v;
+}
 
 #if STEPS
-GUARDED(branch_sweep, STEPS)
+extern "C" __global__ void
+branch_sweep(float* x, float a) {
+  guarded<STEPS>(x, a);
+}
 #elif TRIPS
 // No pragma asks for the outer loop's unrolling.
 extern "C" __global__ void
@@ -29,8 +31,15 @@ branch_sweep(float* x, float a) {
   x[threadIdx.x] = v;
 }
 #else
-GUARDED(branch_short, 2)
-GUARDED(branch_long, 16)
+extern "C" __global__ void
+branch_short(float* x, float a) {
+  guarded<2>(x, a);
+}
+
+extern "C" __global__ void
+branch_long(float* x, float a) {
+  guarded<16>(x, a);
+}
 
 // The guard must be the same in all lanes, but
 // the compiler cannot know that it is.

@@ -10,7 +10,6 @@ using u64 = unsigned long long;
     x[threadIdx.x] = result;                   \
   }
 
-ONCE(divide_nothing, u32, v + d)
 ONCE(divide_u32_by_7, u32, v / 7)
 ONCE(divide_u32, u32, v / d)
 ONCE(divide_u64, u64, v / d)

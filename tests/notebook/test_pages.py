@@ -53,6 +53,7 @@ def test_glue_formats_a_number_and_labels_a_gap(shown):
         ("kernels/quantization/ladder.cu", "floor_scale", "__device__ BlockScale", "(amax);\n}"),
         ("kernels/include/formats.cuh", "Mxfp4", "struct Mxfp4", "  }\n};"),
         ("warpbook/fp4/reference.py", "encode", "def encode", "return codes"),
+        ("kernels/sass/tensor.cu", "tensor_s8", "PRODUCT(tensor_s8,", '"+r", int)'),
         ("kernels/sass/warps.cu", "by_shared", "// The same steps", "  return v;\n}"),
         ("kernels/sass/sgemm.cu", "sgemm_registers", "// A thread to 8 x 8", "  }\n}"),
     ],

@@ -41,7 +41,6 @@ def test_every_lane_gets_its_warps_result(run, rng, name):
 
 # The type, the result in NumPy, and the error that CUDA's guide allows, in ulps of float32.
 OPERATIONS = {
-    "divide_nothing": ("u4", lambda v, d: v + d, 0),
     "divide_u32_by_7": ("u4", lambda v, d: v // 7, 0),
     "divide_u32": ("u4", lambda v, d: v // d, 0),
     "divide_u64": ("u8", lambda v, d: v // d, 0),

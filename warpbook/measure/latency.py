@@ -89,7 +89,8 @@ def _loop_facts(kernels: Mapping[str, sass.Kernel], name: str, kind: str) -> dic
     mnemonic, more = CHAINS[name].mnemonic, Counter[str]()
     for sign, loop in ((-1, short), (1, long)):
         for i in loop:
-            more["own" if i.matches(mnemonic) else i.opcode] += sign
+            idle = i.predicate == "@!UPT"  # never true: it is the NOP of sm_80 and sm_89
+            more["own" if i.matches(mnemonic) else "NOP" if idle else i.opcode] += sign
             more["stall"] += sign * (i.control.stall if i.control else 0)
     own, stall, _ = (more.pop(key, 0) for key in ("own", "stall", "NOP"))
     waits = sum(i.matches(mnemonic) and bool(i.control and i.control.holds) for i in long)

@@ -1,6 +1,7 @@
 """Gathering a chapter's machine code: recorded, contributed, and from the reader's compiler."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from warpbook import paths, sass
 from warpbook.cuda import Source, elf, nvcc, nvrtc
@@ -45,7 +46,8 @@ def _recorded(wanted: Sequence[WantedDump], arch: str) -> Code:
             kernels |= dump.kernels
             compilers |= dict.fromkeys(dump.kernels, dump.compiler)
             linked &= dump.lines_match
-    return Code(arch, f"Recorded: compiled for {arch}.", True, arch, kernels, linked, compilers)
+    code = Code(arch, f"Recorded: compiled for {arch}.", True, arch, kernels, linked, compilers)
+    return replace(code, provenance=code.origin(*kernels))
 
 
 def _contributed(names: set[str]) -> Iterator[Code]:

@@ -1,6 +1,7 @@
 """What figures show and claims are checked on. A value that was not recorded is NaN."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from warpbook.records.runs import Row
+
+_COMPILED = re.compile(r"(.*: compiled for )(sm_\w+)(.*)")  # sentences that can share their words
 
 
 class NotRecordedError(LookupError):
@@ -98,4 +101,10 @@ def each(evidence: Evidence | Iterable[Evidence]) -> list[Any]:
 def provenance(evidence: str | Evidence | Iterable[Evidence]) -> str:
     if isinstance(evidence, str):
         return evidence
-    return " ".join(dict.fromkeys(item.provenance for item in each(evidence)))
+    sentences: dict[tuple[str, str], list[str]] = {}
+    for words in dict.fromkeys(item.provenance for item in each(evidence)):
+        before, arch, after = (
+            found.groups() if (found := _COMPILED.fullmatch(words)) else (words, "", "")
+        )
+        sentences.setdefault((before, after), []).append(arch)
+    return " ".join(f"{a}{', '.join(archs)}{b}" for (a, b), archs in sentences.items())

@@ -70,5 +70,7 @@ def _find(whole: str, name: str, python: bool) -> re.Match[str] | None:
     else:
         before = r"(?:(?:extern|__device__) [^;{}]*?\b|[^\s/#].*(?:\b|void\n))"  # on any lines
         opening = rf"(?:struct (?:alignas\(\d+\) )?{name}\b|{before}{name}\()"
-        pattern = rf"^(?:(?://|template ).*\n)*(?P<code>{opening}(?:.*\}}$|(?s:.*?)^\}};?$))"
+        body = rf"{opening}(?:.*\}}$|(?s:.*?)^\}};?$)"
+        macro = rf"[A-Z_]+\(\s*{name},.*(?:\n .*)*"  # one that defines it
+        pattern = rf"^(?:(?://|template ).*\n)*(?P<code>{body}|{macro})"
     return re.search(pattern, whole, re.MULTILINE)
