@@ -173,7 +173,7 @@ def case(name, negative):
         return [x], [x + np.where(x > 0, 3, -5).astype(np.float32) * 32 * trips]
 
     kernel = elementwise(
-        "two ways", "sass/branches.cu", "branch_timed", np.float32(1), np.int32(trips)
+        "two ways", "sass/branches.cu", "branch_timed", np.float32(1), np.int32(trips), min_sm=80
     )
     return Case(name, make, [kernel], input="whole numbers below 2^20", ceiling=False)
 

@@ -141,7 +141,7 @@ def make():
 
 NAMES = {"shared memory": "shared", "shuffles": "shuffles", "REDUX": "redux"}
 contenders = [
-    elementwise(label, "sass/warps.cu", f"warp_{name}_timed", np.int32(repeats))
+    elementwise(label, "sass/warps.cu", f"warp_{name}_timed", np.int32(repeats), min_sm=80)
     for label, name in NAMES.items()
 ]
 case = Case(

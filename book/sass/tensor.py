@@ -188,7 +188,9 @@ observed(
 # `LDGDEPBAR` closes a group of copies, and counts it on a scoreboard. `DEPBAR.LE` waits until no
 # more than a given number of groups are still on their way, which is what lets [a
 # GEMM](../gemm/ladder.ipynb) keep several tiles in flight. It waits for this thread's copies only,
-# so the barrier stays. From sm_90 on, `stmatrix` does the reverse of `ldmatrix`.
+# so the barrier stays. The `LDS` under `@!PT`, a predicate that is never true, load nothing.
+#
+# From sm_90 on, `stmatrix` does the reverse of `ldmatrix`.
 
 # %% tags=["hide-input"]
 listing(codes, "stage_out")

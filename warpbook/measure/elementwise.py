@@ -10,7 +10,9 @@ from warpbook.measure.cases import Contender
 THREADS = 256
 
 
-def elementwise(name: str, file: str, kernel: str, *scalars: Any, per_thread: int = 1) -> Contender:
+def elementwise(
+    name: str, file: str, kernel: str, *scalars: Any, per_thread: int = 1, min_sm: int = 75
+) -> Contender:
     """It launches `kernel(*inputs, output, *scalars)` in thread blocks of 256."""
 
     def run(*inputs: Any) -> list[Any]:
@@ -24,4 +26,4 @@ def elementwise(name: str, file: str, kernel: str, *scalars: Any, per_thread: in
         Kernel(Source(file), kernel).launch(blocks, THREADS, *inputs, output, *scalars)
         return [output.array]
 
-    return Contender(name, run, min_capability=(7, 5))
+    return Contender(name, run, min_capability=divmod(min_sm, 10))

@@ -27,7 +27,9 @@ def gather(wanted: Sequence[WantedDump], compiler: str, own_arch: str | None) ->
     codes = [*book.values(), *_contributed({name for item in wanted for name in item.kernels})]
     notes = {}
     for arch in (archs | ({own_arch: None} if own_arch else {})) if compiler else ():
-        notes[arch], fresh = _recompile(wanted, arch, compiler, book.get(arch))
+        files = [item for item in wanted if arch in item.archs]
+        files = files or [item for item in wanted if not item.fixed] or list(wanted)
+        notes[arch], fresh = _recompile(files, arch, compiler, book.get(arch))
         codes += [fresh] if fresh else []
     return Codes(codes, notes)
 
