@@ -166,6 +166,9 @@ source("kernels/sass/branches.cu", "branch_timed")
 
 
 # %%
+SIZE = f", {trips} trips, {millions} Mi"
+
+
 def case(name, negative):
     def make():
         x = rng.integers(1, 2**20, size=n).astype(np.float32)
@@ -175,7 +178,7 @@ def case(name, negative):
     kernel = elementwise(
         "two ways", "sass/branches.cu", "branch_timed", np.float32(1), np.int32(trips), min_sm=80
     )
-    return Case(name, make, [kernel], input="whole numbers below 2^20", ceiling=False)
+    return Case(name + SIZE, make, [kernel], input="whole numbers below 2^20", ceiling=False)
 
 
 cases = [
@@ -188,27 +191,27 @@ runs = chapter.measure("branches", cases)
 
 
 # %% tags=["hide-input"]
-def slower(run, name):
-    return run.us(name, "two ways") / run.us("all agree", "two ways")
+def slower(run, case):
+    return run.us(case.name, "two ways") / run.us(cases[0].name, "two ways")
 
 
 fig, rows = figure(len(runs), height=2)
 for run, (axes,) in zip(runs, rows, strict=True):
-    times = pd.Series({c.name: run.us(c.name, "two ways") for c in cases})
+    times = pd.Series({c.name.removesuffix(SIZE): run.us(c.name, "two ways") for c in cases})
     bars(axes, times, ["ours", "ours", "step", "step"])
     axes.set_xlabel(f"µs on {run.label}", loc="left")
 show(fig, f"One kernel on {millions} Mi values, by which threads go the second way.", source=runs)
 observed(
     "warps-may-disagree",
     "When whole warps disagree, the time changes by under 10%.",
-    lambda run: abs(slower(run, "every other warp") - 1),
+    lambda run: abs(slower(run, cases[1]) - 1),
     on=runs,
     at_most=0.1,
 )
 observed(
     "one-lane-is-enough",
     "When lanes disagree it takes over 1.7 times as long, be it half of them or one.",
-    lambda run: np.min([slower(run, c.name) for c in cases[2:]]),
+    lambda run: np.min([slower(run, c) for c in cases[2:]]),
     on=runs,
     at_least=1.7,
 )

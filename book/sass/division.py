@@ -192,6 +192,9 @@ glue("division_sine", cost(hopper, "math_sinf"), ".0f")
 
 
 # %%
+SIZE = f", {repeats} x {millions} Mi"
+
+
 def case(name, draw, operation, divisor, kernels):
     def make():
         x = draw().astype(divisor.dtype)
@@ -207,7 +210,7 @@ def case(name, draw, operation, divisor, kernels):
         elementwise(label, "sass/division.cu", f"timed_{kernel}", *scalars)
         for label, kernel in kernels.items()
     ]
-    return Case(name, make, contenders, input="uniform", ceiling=False, rounds=9)
+    return Case(name + SIZE, make, contenders, input="uniform", ceiling=False, rounds=9)
 
 
 def whole(bits):
@@ -240,28 +243,28 @@ SLOW = {
     "subnormal floats": "normal floats",
     "above 2^20": "up to pi",
 }
-pairs = [(c.name, contender.name) for c in cases for contender in c.contenders]
+pairs = [(c.name.removesuffix(SIZE), contender.name) for c in cases for contender in c.contenders]
 fig, rows = figure(len(runs), height=3.6)
 for run, (axes,) in zip(runs, rows, strict=True):
-    times = pd.Series({f"{label}, {name}": run.us(name, label) for name, label in pairs})
+    times = pd.Series({f"{label}, {name}": run.us(name + SIZE, label) for name, label in pairs})
     slow = [name in SLOW and not label.startswith("__") for name, label in pairs]
     bars(axes, times, ["accent" if taken else "step" for taken in slow])
     axes.set_xlabel(f"µs on {run.label}", loc="left")
 show(
     fig, f"{repeats} operations on each of {millions} Mi values. Purple: a slow path.", source=runs
 )
-first = {c.name: c.contenders[0].name for c in cases}
+first = {c.name.removesuffix(SIZE): (c.name, c.contenders[0].name) for c in cases}
 observed(
     "slow-paths-are-slow",
     "Each of the three slow paths takes over twice as long as its kernel's fast path.",
-    lambda run: np.min([run.us(s, first[s]) / run.us(f, first[f]) for s, f in SLOW.items()]),
+    lambda run: np.min([run.us(*first[s]) / run.us(*first[f]) for s, f in SLOW.items()]),
     on=runs,
     at_least=2,
 )
 observed(
     "constant-divisors-pay",
     "Dividing by an argument takes over twice as long as dividing by a constant.",
-    lambda run: run.speedup("u32", "v / 7", "v / d"),
+    lambda run: run.speedup("u32" + SIZE, "v / 7", "v / d"),
     on=runs,
     at_least=2,
 )
