@@ -15,8 +15,18 @@ FILES = sorted(
 )
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"])
-@pytest.mark.parametrize("file", FILES)
+ARCHS = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
+# Files whose instructions only some targets have.
+ONLY = {
+    "sass/tensor_fp8.cu": ARCHS[1:],
+    "sass/tensor_store.cu": ARCHS[2:],
+    "sass/tensor_fp4.cu": ["sm_120a"],
+    "hopper/blackwell.cu": ["sm_100a"],
+    **{f"hopper/{name}.cu": ["sm_90a"] for name in ("attention", "gemm", "ladder")},
+}
+
+
+@pytest.mark.parametrize(("file", "arch"), [(f, a) for f in FILES for a in ONLY.get(f, ARCHS)])
 def test_every_kernel_compiles_for_every_target(file, arch):
     code = elf.kernel_code(Source(file).cubin(arch))
     assert code
@@ -70,6 +80,16 @@ def test_the_cache_follows_sources_headers_and_switches(kernels, monkeypatch):
     two = Source(FILL.file, (("VALUE", 2),)).code_hashes("sm_80")
     (kernels / "include/value.cuh").write_text("#define VALUE 2\n")
     assert FILL.code_hashes("sm_80") == two != first
+
+
+def test_the_cache_follows_a_header_of_another_study(kernels):
+    (kernels / "other").mkdir()
+    (kernels / "toy/borrows.cu").write_text('#include "../other/its.cuh"\n#include "fill.cu"\n')
+    hashes = []
+    for value in (2, 3):
+        (kernels / "other/its.cuh").write_text(f"#define VALUE {value}\n")
+        hashes.append(Source("toy/borrows.cu").code_hashes("sm_80"))
+    assert hashes[0] != hashes[1]
 
 
 def test_a_damaged_or_unwritable_cache_costs_only_time(kernels, monkeypatch):

@@ -11,12 +11,13 @@ import math
 import ml_dtypes
 import numpy as np
 
-from warpbook.attention import reference
+from warpbook.attention import reference, short_sums
 from warpbook.attention.reference import KEY_TILE, Array, Block, Recipe
 
 _PLACE = 2.0**-23  # tensor cores truncate, so an addition can lose float32's whole last place
 _ADDITIONS = 18 / 16  # a step of k16 has 16 products, the accumulator and a final cut
 _EXP = 2.0**-16  # ex2, lg2, and the roundings of their arguments, which are below 128
+_E4M3_NORMAL = 2.0**-6  # the smallest
 _WIDEST = 2.0**-5  # an eta up to this leaves a block only two scales to choose from
 
 
@@ -44,7 +45,11 @@ def logit_error(block: Block) -> Array:
     """eta for each row. A logit and the row's maximum each err by a share of their terms."""
     terms = abs(block.q) @ abs(block.k).T + abs(block.raw_k) @ abs(block.q_mean)
     places = block.q.shape[1] * _ADDITIONS + 8  # and the float32 steps that follow the product
-    error = places * _PLACE * abs(block.scale) * terms.max(axis=1)
+    errors = places * _PLACE * terms
+    if block.recipe.fp8_p:
+        q_floor, k_floor, _ = (unit * reference.CONTAINER * _E4M3_NORMAL for unit in block.units)
+        errors += short_sums.error(block.q, block.k, (q_floor, k_floor))
+    error = abs(block.scale) * errors.max(axis=1)
     return np.asarray(np.expm1(2 * math.log(2) * error) + _EXP)
 
 
@@ -52,6 +57,8 @@ def weight_changes(p: Array, rounded: Array, eta: Array, recipe: Recipe) -> Arra
     """The most by which each rounded weight can differ from the reference's."""
     assert recipe.format is not None
     ends = 1 / (1 + eta), 1 + eta
+    if recipe.fp8_p:
+        return np.maximum(*(abs(reference.round_weights(p * e, recipe) - rounded) for e in ends))  # type: ignore[no-any-return]
     largest = reference.block_maxima(p, recipe.format)
     change = np.zeros_like(p)
     for block_end in ends:
@@ -76,7 +83,26 @@ def _bound(block: Block, rounding: float) -> Array:
     total, lost = (x.sum(axis=1, keepdims=True) for x in (weights, change))
     output = weights @ block.v / total
     # Weights w + d move the output by sum(d * (v - output)) / sum(w + d).
-    bound = (change @ abs(block.v) + lost * abs(output)) / np.maximum(total - lost, 0)
+    moved = change @ abs(block.v)
+    if block.recipe.fp8_p:
+        cut = _cut_from_second_product(block, rounded, factors, np.hstack([moved, lost]))
+        moved, lost = moved + cut[:, :-1], lost + cut[:, -1:]
+    bound = (moved + lost * abs(output)) / np.maximum(total - lost, 0)
     # Whatever the weights are, the output is a mean of the rows of V.
     anywhere = abs(block.v).max(axis=0) + abs(output)
-    return np.stack([output, np.where(eta[:, 0] <= _WIDEST, np.fmin(bound, anywhere), anywhere)])
+    derived = block.recipe.fp8_p | (eta[:, 0] <= _WIDEST)
+    return np.stack([output, np.where(derived, np.fmin(bound, anywhere), anywhere)])
+
+
+def _cut_from_second_product(block: Block, rounded: Array, factors: Array, moved: Array) -> Array:
+    """For each channel and, last, the sum of the weights. Each tile's product starts from zero."""
+    tile = block.recipe.key_tile
+    v = np.pad(
+        np.pad(block.v, [(0, -len(block.v) % tile), (0, 0)]), [(0, 0), (0, 1)], constant_values=1
+    )
+    floors = _E4M3_NORMAL / reference.E4M3_PEAK, block.units[2] * reference.CONTAINER * _E4M3_NORMAL
+    tiles = v.reshape(-1, tile, v.shape[1]).swapaxes(1, 2)
+    largest = short_sums.largest_terms(rounded.swapaxes(0, 1), tiles, floors).sum(axis=0)
+    # The card's weights are not quite these, which can make each step's sums larger by `moved`.
+    sizes = (largest * factors.swapaxes(0, 1)).sum(axis=0) + tile / short_sums.STEP * moved
+    return np.asarray(short_sums.CUTS * short_sums.PLACE * sizes)

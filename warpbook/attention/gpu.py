@@ -63,29 +63,50 @@ def attention(
         if out.size == 0 or key.shape[-2] == 0:
             out.clear()
             return out.array
-        q, k, v = map(_four_axes, (query, key, value))
+        q, k, v = map(four_axes, (query, key, value))
         scale = q.shape[-1] ** -0.5 if scale is None else scale
         prepass, fused, shared_bytes = _build(q, causal, format, tuning)
         packed = pack(prepass, q, k, v, math.copysign(1, scale))
 
-        heads, blocks = packed.units.shape
-        tiles = packed.tiles.shape[1]
-        rows = min(max(tuning.workspace_bytes // (4 * KEY_TILE * tiles), 1), heads * blocks)
-        corrections = q.empty((rows, tiles, KEY_TILE), "float32")
-        parts = (packed.queries, packed.tiles, packed.units, corrections, packed.surveys, out)
-        problem = (*(part.pointer for part in parts), abs(scale) * math.log2(math.e))
-        for first_head, n_heads, first_block, n_blocks in chunks(heads, blocks, rows):
-            chunk = (first_head, n_heads, first_block, n_blocks)
-            whole = (*chunk, q.shape[1] // k.shape[1], q.shape[2], k.shape[2])
+        for heads, blocks, problem in problems(
+            prepass, packed, q, k, out, scale, tuning.workspace_bytes
+        ):
+            fused.launch(heads * blocks, tuning.threads, problem, shared_bytes=shared_bytes)
+    return out.array
+
+
+def problems(
+    prepass: Source | None, packed: Packed, q: View, k: View, out: View, scale: float, room: int
+) -> Iterator[tuple[int, int, NDArray[Any]]]:
+    """For each chunk: its heads, its blocks, and the argument of the kernel that attends to it.
+
+    `prepass` first puts the chunk's corrections into `room` bytes. Without it there are none.
+    """
+    (heads, blocks), tiles = packed.units.shape, ceil_div(k.shape[2], KEY_TILE)
+    rows = min(max(room // (4 * KEY_TILE * tiles), 1), heads * blocks) if prepass else 0
+    corrections = q.empty((rows, tiles, KEY_TILE), "float32")
+    parts = (packed.queries, packed.tiles, packed.units, corrections, packed.surveys, out)
+    problem = (*(part.pointer for part in parts), abs(scale) * math.log2(math.e))
+    for chunk in chunks(heads, blocks, rows or heads * blocks):
+        whole = (*chunk, q.shape[1] // k.shape[1], q.shape[2], k.shape[2])
+        if prepass:
             Kernel(prepass, "correct").launch(
-                n_heads * tiles,
+                chunk[1] * tiles,
                 KEY_TILE,
-                *(_tensor(k), packed.surveys, packed.means, packed.units, corrections),
+                *(tensor(k), packed.surveys, packed.means, packed.units, corrections),
                 as_struct(_CHUNK, *whole),
             )
-            argument = as_struct(_PROBLEM, *problem, *whole)
-            fused.launch(n_heads * n_blocks, tuning.threads, argument, shared_bytes=shared_bytes)
-    return out.array
+        yield chunk[1], chunk[3], as_struct(_PROBLEM, *problem, *whole)
+
+
+def survey(prepass: Source, k: View, v: View) -> View:
+    """For each head, the sums of K's channels and the largest magnitudes in K and V."""
+    batch, heads, keys, dim = k.shape
+    surveys = k.empty((batch * heads, dim + 1), "float64")
+    surveys.clear()
+    blocks = batch * heads * ceil_div(keys, QUERY_BLOCK)
+    Kernel(prepass, "survey").launch(blocks, 2 * dim, tensor(k), tensor(v), surveys)
+    return surveys
 
 
 def pack(prepass: Source, q: View, k: View, v: View, sign: float = 1) -> Packed:
@@ -98,16 +119,14 @@ def pack(prepass: Source, q: View, k: View, v: View, sign: float = 1) -> Packed:
         means=q.empty((*blocks, dim), q.dtype),
         units=q.empty(blocks, "float32"),
         tiles=q.empty((*tiles, panel), "uint8"),
-        surveys=q.empty((tiles[0], dim + 1), "float64"),
+        surveys=survey(prepass, k, v),
     )
-    packed.surveys.clear()
-    both = (_tensor(k), _tensor(v), packed.surveys)
-    Kernel(prepass, "survey").launch(tiles[0] * ceil_div(keys, QUERY_BLOCK), 2 * dim, *both)
+    both = (tensor(k), tensor(v), packed.surveys)
     Kernel(prepass, "pack_keys_values").launch(math.prod(tiles), dim, *both, packed.tiles)
     Kernel(prepass, "pack_queries").launch(
         math.prod(blocks),
         2 * dim,
-        *(_tensor(q), np.float32(sign), packed.queries, packed.means, packed.units),
+        *(tensor(q), np.float32(sign), packed.queries, packed.means, packed.units),
     )
     return packed
 
@@ -134,7 +153,7 @@ def _build(q: View, causal: bool, format: str, tuning: Tuning) -> tuple[Source, 
     return Source("attention/prepass.cu", defines), fused, 2 * QUERY_BLOCK * dim if parks else 0
 
 
-def _four_axes(array: Any) -> View:
+def four_axes(array: Any) -> View:
     """(batch, heads, length, dim). Only several batch axes with no common stride are copied."""
     if array.ndim == 4:
         return View.of(array)
@@ -142,7 +161,7 @@ def _four_axes(array: Any) -> View:
     return View.of(array.reshape(math.prod(shape[:-3]), *shape[-3:]))
 
 
-def _tensor(x: View) -> NDArray[Any]:
+def tensor(x: View) -> NDArray[Any]:
     aligned = x.strides[3] == 1 and not any(
         n % 16 for n in (x.pointer, *(2 * s for s in x.strides[:3]))
     )

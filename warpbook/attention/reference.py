@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 QUERY_BLOCK = 128  # rows that share a mean, and a thread block
 KEY_TILE = 64  # keys that share a running maximum
+WIDE_KEY_TILE = 128  # the same, for weights in FP8
+CONTAINER, E4M3_PEAK = 8, 448.0  # an 8-bit operand counts in eights of its tensor's unit
 PEAK = {"nvfp4": 448.0 * 6, "mxfp4": 6.0}  # the largest weight of a row is scaled up to this
 
 
@@ -25,9 +27,10 @@ class Recipe:
     """How to quantize. The kernel follows the defaults, in either format.
 
     Attributes:
-        format: "nvfp4", "mxfp4", or None for exact attention.
+        format: "nvfp4", "mxfp4", "fp8", or None for exact attention.
         scale_rule: MXFP4's rule for Q, K and V. P always takes rceil, which clips nothing.
         two_level: Scale each row of P up to the format's peak before its blocks are quantized.
+        fp8_p: P is in E4M3, and Q, K and V then pass through E4M3 too.
     """
 
     format: str | None = "nvfp4"
@@ -35,9 +38,18 @@ class Recipe:
     smooth_q: bool = True
     smooth_k: bool = True
     two_level: bool = True
+    fp8_p: bool = False
+
+    @property
+    def key_tile(self) -> int:
+        return WIDE_KEY_TILE if self.fp8_p else KEY_TILE
 
 
 EXACT = Recipe(None, smooth_q=False, smooth_k=False)
+EIGHT_BITS = {
+    "mxfp4": Recipe("mxfp4", fp8_p=True),
+    "fp8": Recipe("fp8", smooth_q=False, fp8_p=True),
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Block:
         q_mean, raw_k: The factors of the correction, which are not rounded to FP4.
         scale: Takes a product to a logit in base 2.
         hidden: Where the causal mask is.
+        units: The powers of two in which q, k and v are stored.
     """
 
     q: Array
@@ -59,14 +72,15 @@ class Block:
     scale: float
     hidden: Array
     recipe: Recipe
+    units: tuple[float, float, float] = 1, 1, 1
 
     def weights(self) -> tuple[Array, Array]:
         """P before it is rounded, as (rows, tiles, keys), and each tile's factor in the end."""
         logits = (self.q @ self.k.T + self.raw_k @ self.q_mean) * self.scale
         logits[self.hidden] = -np.inf
-        short = -len(self.k) % KEY_TILE
+        short = -len(self.k) % self.recipe.key_tile
         logits = np.pad(logits, [(0, 0), (0, short)], constant_values=-np.inf)
-        tiles = logits.reshape(len(logits), -1, KEY_TILE)
+        tiles = logits.reshape(len(logits), -1, self.recipe.key_tile)
         top = np.maximum.accumulate(tiles.max(axis=2, keepdims=True), axis=1)
         return np.exp2(tiles - top), np.exp2(top - top[:, -1:])
 
@@ -115,10 +129,26 @@ def for_each_block(
     return rows.reshape(*rows.shape[:-2], *q.shape)
 
 
+def count_misfits(q: Array, k: Array, v: Array) -> int:
+    """The MXFP4 blocks with a scale too small for E4M3 to hold every code of them exactly."""
+
+    def count(x: Array, smooth: bool = True) -> int:
+        rest = x.astype(np.float32) - (_mean(x) if smooth else np.float32(0))
+        amax = block_maxima(abs(rest) / np.float32(_unit(x) * CONTAINER), "mxfp4")
+        return int(((amax > 0) & (fp4.mxfp4_scales(amax, "even")[1] > 2**8)).sum())
+
+    queries, keys, values = (x.reshape(-1, *x.shape[-2:]) for x in (q, k, v))
+    firsts = range(0, q.shape[-2], QUERY_BLOCK)
+    blocks = (head[first : first + QUERY_BLOCK] for head in queries for first in firsts)
+    return sum(map(count, [*blocks, *keys])) + sum(count(x.T, smooth=False) for x in values)
+
+
 def round_weights(p: Array, recipe: Recipe, largest: Array | None = None) -> Array:
     """Weights from 0 to 1, through FP4 and back. `largest` stands in for each block's maximum."""
     if recipe.format is None:
         return p
+    if recipe.fp8_p:
+        return _to_e4m3(p * E4M3_PEAK) / E4M3_PEAK
     peak = PEAK[recipe.format] if recipe.two_level else 1.0
     largest = block_maxima(p, recipe.format) if largest is None else largest
     amax = (largest * peak).astype(np.float32)
@@ -142,7 +172,7 @@ def _blocks(
     """The blocks of the query heads that share one head of keys and values."""
     _, rounded_k = _round(k, recipe, recipe.smooth_k)
     rounded_v = _round(v.T, recipe, smooth=False)[1].T  # its blocks run along the keys
-    raw_k = k.astype(np.float64)
+    raw_k, units = k.astype(np.float64), (_unit(k), _unit(v))
     for q in queries:
         for first in range(0, len(q), QUERY_BLOCK):
             mean, rows = _round(q[first : first + QUERY_BLOCK], recipe, recipe.smooth_q)
@@ -150,7 +180,8 @@ def _blocks(
             last = first + np.arange(len(rows))[:, None]
             hidden = np.arange(seen) > last if causal else np.asarray(False)
             keys, values = rounded_k[:seen], rounded_v[:seen]
-            yield Block(rows, keys, values, mean, raw_k[:seen], scale, hidden, recipe)
+            own = (_unit(q[first : first + QUERY_BLOCK]), *units)
+            yield Block(rows, keys, values, mean, raw_k[:seen], scale, hidden, recipe, own)
 
 
 @np.errstate(all="ignore")
@@ -159,13 +190,29 @@ def _round(x: Array, recipe: Recipe, smooth: bool) -> tuple[Array, Array]:
     mean = _mean(x) if smooth else np.zeros(x.shape[1], np.float32)
     if recipe.format is None:
         return mean.astype(np.float64), x.astype(np.float64) - mean
-    wide = x.astype(np.float32)
-    amax = np.abs(wide).max()
-    # A power of two that puts amax below 1024, and so a smoothed value below NVFP4's peak.
-    unit = 2.0 ** (math.frexp(max(amax, 2.0**-117))[1] - 10) if amax < 2.0**124 else math.nan
-    one = np.float32(1) if recipe.format == "nvfp4" else None
-    packed = fp4.quantize((wide - mean) / np.float32(unit), recipe.format, recipe.scale_rule, one)
-    return mean.astype(np.float64), fp4.dequantize(packed, "float64") * unit
+    unit = _unit(x)
+    values = (x.astype(np.float32) - mean) / np.float32(unit)
+    if recipe.format != "fp8":
+        one = np.float32(1) if recipe.format == "nvfp4" else None
+        values = fp4.dequantize(
+            fp4.quantize(values, recipe.format, recipe.scale_rule, one), "float64"
+        )
+    if recipe.fp8_p:
+        values = _to_e4m3(values / CONTAINER) * CONTAINER
+    return mean.astype(np.float64), values * unit
+
+
+def _unit(x: Array) -> float:
+    """A power of two that puts amax below 1024, and so a smoothed value below NVFP4's peak."""
+    amax = np.abs(x.astype(np.float32)).max()
+    return 2.0 ** (math.frexp(max(amax, 2.0**-117))[1] - 10) if amax < 2.0**124 else math.nan
+
+
+def _to_e4m3(x: Array) -> Array:
+    """To the nearest value, ties to even. What is too large becomes the largest."""
+    x = np.clip(x.astype(np.float64), -E4M3_PEAK, E4M3_PEAK)
+    step = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 4, -9))
+    return np.asarray(np.rint(x / step) * step)
 
 
 def _mean(x: Array) -> Array:

@@ -13,6 +13,7 @@ from warpbook.errors import InputError
 
 ARCH = re.compile(r"sm_\d{2,3}[af]?")
 
+_ELSEWHERE = re.compile(rb'#include "\.\./(\w+)/')
 _FRONT_ENDS = {".cu": nvrtc, ".py": numba}
 
 
@@ -52,8 +53,7 @@ class Source:
     def cubin(self, arch: str) -> bytes:
         """The cubin for a target such as "sm_90a"."""
         check_arch(arch)
-        folders = (paths.KERNELS / "include", self.path.parent)
-        inputs = [self.path, *sorted(path for each in folders for path in each.glob("*.cuh"))]
+        inputs = [self.path, *self._headers()]
         key = (self.compiler, self.flags, arch, str(self.path), [p.read_bytes() for p in inputs])
         cached = paths.cache_dir() / "cubins" / hashlib.sha256(repr(key).encode()).hexdigest()
         with contextlib.suppress(OSError):
@@ -68,6 +68,13 @@ class Source:
     def code_hashes(self, arch: str) -> dict[str, str]:
         """A hash of each kernel's instruction encodings. Comments and line numbers do not count."""
         return {name: hash_code(code) for name, code in elf.kernel_code(self.cubin(arch)).items()}
+
+    def _headers(self) -> list[Path]:
+        """Those of include/, of its own folder, and of each folder that these name by `../`."""
+        own = [self.path, *self.path.parent.glob("*.cuh")]
+        named = {name for path in own for name in _ELSEWHERE.findall(path.read_bytes())}
+        folders = {self.path.parent, *(paths.KERNELS / n.decode() for n in {b"include", *named})}
+        return sorted(path for folder in folders for path in folder.glob("*.cuh"))
 
     @property
     def _front_end(self) -> ModuleType:

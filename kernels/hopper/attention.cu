@@ -1,0 +1,111 @@
+// Attention on 8-bit operands, by wgmma. Each warpgroup waits for its own products, and then does
+// its softmax. With several on an SM, the tensor cores work for one while the others do theirs.
+#include "ring.cuh"
+#include "softmax.cuh"
+#include "tma.cuh"
+#include "wgmma.cuh"
+
+#ifndef GROUPS
+#define GROUPS 3  // that multiply
+#endif
+#ifndef STAGES
+#define STAGES 4
+#endif
+
+constexpr int kGroups = GROUPS;
+static_assert(kGroups <= 3 && STAGES >= 2,
+              "a causal warpgroup may end one tile early, and no more");
+
+struct alignas(1024) Stage {
+  KeysValues tile;
+  float corrections[kGroups][kKeys];
+};
+using Stages = Ring<Stage, STAGES>;
+
+struct Shared {
+  Queries queries[kGroups];
+  Stages ring;
+};
+
+__device__ void produce(const Attention& a, Shared& smem) {
+  const Share<kGroups> last(a.chunk, 0);  // it has the most tiles
+  const KeysValues* tiles = last.keys_values(a);
+  const float* corrections[kGroups];
+#pragma unroll
+  for (int g = 0; g < kGroups; ++g) corrections[g] = Share<kGroups>(a.chunk, g).corrections(a);
+  Stages::Place at;
+#pragma unroll 1
+  for (int tile = 0, count = last.tiles(a); tile < count; ++tile, at.advance()) {
+    Stage& stage = smem.ring.stages[at.stage];
+    Barrier& full = smem.ring.full[at.stage];
+    // Corrections come in 64s, so the last tile may have only half of them.
+    const int bytes = kCorrected * 4 * min(a.chunk.tiles() * kKeyTile - tile * kKeys, kKeys);
+    smem.ring.wait_until_empty(at);
+    full.arrive_expecting(sizeof(KeysValues) + kGroups * (bytes + (tile ? 0 : sizeof(Queries))));
+    load_bytes(&stage.tile, tiles + tile, sizeof(KeysValues), full);
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      if (kCorrected) load_bytes(stage.corrections[g], corrections[g] + tile * kKeys, bytes, full);
+      if (tile == 0)
+        load_bytes(&smem.queries[g], Share<kGroups>(a.chunk, g).queries(a), sizeof(Queries), full);
+    }
+  }
+}
+
+__device__ void consume(const Attention& a, Shared& smem, int group) {
+  const Share<kGroups> share(a.chunk, group);
+  const int count = share.tiles(a);
+  Softmax softmax(a, share);
+  Stages::Place at;
+  const auto take_tile = [&](bool last) {
+    Stage& stage = smem.ring.stages[at.stage];
+    const uint64_t q = smem.queries[group].descriptor();
+    const uint64_t k = stage.tile.k.descriptor(), v = stage.tile.v.descriptor();
+    TileScores scores;
+    smem.ring.wait_until_full(at);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kDim / 32; ++step) {
+      wgmma(e4m3{}, Columns<kKeys>{}, scores, q + 2 * step, k + 2 * step, step > 0);
+    }
+    wgmma_commit(), wgmma_wait<0>(), pin(scores);
+
+    Weights weights;
+    if constexpr (kCorrected) softmax.correct(scores, stage.corrections[group]);
+    if (last) softmax.mask(scores, share.row(), a.chunk.keys, (count - 1) * kKeys);
+    softmax.weigh(weights, scores);
+
+    TileSums sums;
+    pin(weights), wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kKeys / 32; ++step) {
+      wgmma(e4m3{}, Columns<kDim + 8>{}, sums, weights + 4 * step, v + 2 * step, step > 0);
+    }
+    wgmma_commit(), wgmma_wait<0>(), pin(sums);
+    if (elected()) smem.ring.empty[at.stage].arrive();
+    softmax.add(sums);
+  };
+#pragma unroll 1
+  for (int tile = 1; tile < count; ++tile, at.advance()) take_tile(false);
+  take_tile(true);
+  softmax.store(a, share);
+}
+
+// Warpgroups of 64 rows, threads, and dynamic shared memory.
+extern "C" __constant__ int hopper_attention_shape[3] = {kGroups, 128 * kGroups + 128,
+                                                         sizeof(Shared)};
+
+extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
+    hopper_attention(const __grid_constant__ Attention a) {
+  Shared& smem = dynamic_shared<Shared>();
+  const int warp = warp_index();
+  if (threadIdx.x == 0) smem.ring.init(4 * kGroups);
+  __syncthreads();
+  if (warp < 4 * kGroups) {
+    if constexpr (kGroups > 1) grow_to<kGroups == 2 ? 232 : 160>();
+    consume(a, smem, warp / 4);
+  } else {
+    if constexpr (kGroups > 1) shrink_to<32>();
+    if (warp == 4 * kGroups && elected()) produce(a, smem);
+  }
+}

@@ -1,0 +1,28 @@
+// From mma.sync to the speed of the library, a switch at a time. gemm.cu is the top rung.
+#include "lockstep.cuh"
+#include "specialised.cuh"
+
+struct Tma : Chosen {
+  static constexpr int kBlockM = 128, kBlockN = 256, kStages = 4, kBand = 16;
+  static constexpr int kCluster = 1, kBuffers = 0;
+  static constexpr bool kWgmma = false, kPipelined = false, kPersistent = false;
+};
+struct Wgmma : Tma {
+  static constexpr bool kWgmma = true;
+};
+struct Pipelined : Wgmma {
+  static constexpr bool kPipelined = true;
+};
+struct Persistent : Pipelined {
+  static constexpr bool kPersistent = true;
+};
+struct Clustered : Persistent {
+  static constexpr int kCluster = 2, kBand = 8;  // the band is as many rows as before
+};
+
+HOPPER_GEMM(hopper_tma, Lockstep, Tma)
+HOPPER_GEMM(hopper_wgmma, Lockstep, Wgmma)
+HOPPER_GEMM(hopper_pipelined, Lockstep, Pipelined)
+HOPPER_GEMM(hopper_specialised, Specialised, Pipelined)
+HOPPER_GEMM(hopper_persistent, Specialised, Persistent)
+HOPPER_GEMM(hopper_clustered, Specialised, Clustered)

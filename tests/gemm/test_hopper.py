@@ -1,0 +1,132 @@
+"""The products of kernels/hopper: their machine code anywhere, and their results on the card."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from warpbook import InputError, sass
+from warpbook.cuda import Kernel, Source, find_device, maps
+from warpbook.cuda.arrays import View, numpy_dtype
+from warpbook.cuda.disassemble import disassemble
+from warpbook.gemm import hopper, reference
+from warpbook.gemm.gpu import types
+from warpbook.gemm.hopper import Tiling
+
+RUNGS = ["tma", "wgmma", "pipelined", "specialised", "persistent", "clustered"]
+TYPES = [
+    ("float16", "float16"),
+    ("bfloat16", "bfloat16"),
+    ("float16", "float32"),
+    ("int8", "int32"),
+]
+# M, N and K: less than a tile, edges on every side, and more stages than the ring has.
+SHAPES = [(1, 8, 16), (128, 256, 128), (129, 264, 400), (391, 136, 720), (700, 520, 48)]
+
+
+def need(capability):
+    if find_device().capability != capability:
+        pytest.skip("This GPU lacks the instructions.")
+
+
+def check(gpu, kernel, shape, dtype="float16", out_dtype="float16"):
+    """C lies in a larger array, whose other rows must stay as they were."""
+    (m, n, k), rng = shape, np.random.default_rng(0)
+    if dtype == "int8":
+        a, b = (rng.integers(-128, 128, (rows, k), np.int8) for rows in (m, n))
+    else:
+        a, b = (rng.standard_normal((rows, k)).astype(numpy_dtype(dtype)) for rows in (m, n))
+    whole = gpu.put(np.full((m + 16, n), 77, numpy_dtype(out_dtype)))
+    hopper.launch(kernel, View.of(gpu.put(a)), View.of(gpu.put(b)), View.of(whole[8:-8]))
+    got, wanted = gpu.get(whole).astype(float), reference.exact(a, b.T)
+    bound = 0 if dtype == "int8" else reference.bound(a, b.T, wanted, out_dtype)
+    assert (abs(got[8:-8] - wanted) <= bound).all(), shape
+    assert {*got[:8].flat, *got[-8:].flat} == {77}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "out_dtype"), TYPES)
+def test_each_type_at_odd_sizes(gpu, dtype, out_dtype):
+    need((9, 0))
+    for shape in SHAPES:
+        check(gpu, Tiling().kernel(types(dtype, out_dtype)), shape, dtype, out_dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rung", RUNGS)
+def test_each_rung_at_odd_sizes(gpu, rung):
+    need((9, 0))
+    for shape in [*SHAPES, (130, 259, 72)]:
+        check(gpu, Kernel(Source("hopper/ladder.cu"), f"hopper_{rung}"), shape)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        Tiling(),
+        Tiling(stages=3, band=1, buffers=4),
+        Tiling(128, 128, 6, 1, 2, 0),
+        Tiling(64, 128, 2, 1),
+    ],
+    ids=str,
+)
+def test_a_thread_block_goes_on_to_other_tiles(gpu, monkeypatch, tiling):
+    need((9, 0))
+    small = replace(find_device(), multiprocessors=4)
+    monkeypatch.setattr(hopper, "find_device", lambda _: small)
+    for shape in [(900, 520, 400), (2400, 264, 16)]:
+        check(gpu, tiling.kernel(types("int8")), shape, "int8", "int32")
+
+
+@pytest.mark.gpu
+def test_tcgen05_at_odd_sizes(gpu):
+    need((10, 0))
+    for shape in [*SHAPES, (130, 259, 72)]:
+        check(gpu, Kernel(Source("hopper/blackwell.cu"), "blackwell_gemm"), shape)
+
+
+@pytest.mark.gpu
+def test_rows_that_the_copy_engine_cannot_take_are_refused(gpu):
+    need((9, 0))
+    with pytest.raises(InputError, match="start on 16 bytes"):
+        check(gpu, Tiling().kernel(()), (8, 9, 16))
+
+
+@pytest.mark.parametrize(
+    ("pointer", "strides", "wanted"),
+    [
+        (32, (64, 1), True),
+        (8, (64, 1), False),
+        (0, (68, 1), False),
+        (0, (128, 2), False),
+        (0, (0, 1), False),
+        (0, (-64, 1), False),
+    ],
+)
+def test_which_matrices_have_a_map(pointer, strides, wanted):
+    assert maps.can_map(View(None, pointer, (5, 60), strides, "float16", 0)) == wanted
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize(
+    ("source", "opcode"),
+    [
+        (Source("hopper/ladder.cu"), "HGMMA"),
+        (Source("hopper/gemm.cu"), "HGMMA"),
+        (Tiling().kernel(types("int8")).source, "IGMMA"),
+    ],
+)
+def test_the_compiler_neither_spills_nor_waits_between_products(source, opcode):
+    for kernel in disassemble(source.cubin("sm_90a")):
+        assert not {"LDL", "STL"} & {*sass.mix(kernel.body)}
+        order = [i.opcode for i in kernel.body if i.opcode in (opcode, "WARPGROUP")]
+        wanted = [] if kernel.name == "hopper_tma" else ["WARPGROUP", *[opcode] * 4, "WARPGROUP"]
+        assert order[:6] == wanted, kernel.name
+
+
+@pytest.mark.compiler
+def test_the_default_tiling_is_the_sources_and_fits_the_card():
+    kernel = Tiling().kernel(())
+    assert kernel.source.code_hashes("sm_90a") == Source("hopper/gemm.cu").code_hashes("sm_90a")
+    assert kernel.shape("sm_90a")[3] <= 227 << 10

@@ -1,0 +1,111 @@
+"""Launching attention on 8-bit operands. kernels/hopper/containers.cuh has their layouts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from warpbook.attention import gpu
+from warpbook.attention.reference import QUERY_BLOCK, WIDE_KEY_TILE
+from warpbook.cuda import Kernel, Source, find_device
+from warpbook.cuda.arguments import supported_view
+from warpbook.cuda.arrays import View, to_host
+from warpbook.fp4.formats import ceil_div
+
+_ROWS_OF_ONES = 8
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The switches of kernels/hopper/attention.cu.
+
+    Attributes:
+        portable: Use mma.sync, even on a card that has wgmma.
+        workspace_bytes: The most for the corrections, unless one block of Q alone needs more.
+    """
+
+    groups: int = 3
+    stages: int = 4
+    portable: bool = False
+    workspace_bytes: int = gpu.Tuning.workspace_bytes
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    causal: bool = False,
+    scale: float | None = None,
+    format: str = "mxfp4",
+    tuning: Tuning = Tuning(),
+) -> Any:
+    """With Q, K and V in `format`, "mxfp4" or "fp8", and the weights in FP8."""
+    first = supported_view(query)
+    with first.callers_stream():
+        out = first.empty(first.shape, first.dtype)
+        if out.size == 0 or key.shape[-2] == 0:
+            out.clear()
+            return out.array
+        q, k, v = map(gpu.four_axes, (query, key, value))
+        scale = q.shape[-1] ** -0.5 if scale is None else scale
+        packed, _ = pack(q, k, v, format, math.copysign(1, scale))
+        fused = _kernel(q, causal, format, tuning)
+        groups, threads, shared_bytes = fused.shape(find_device(q.device).arch)
+        corrector = None if format == "fp8" else _surveyor(q)
+        work = gpu.problems(corrector, packed, q, k, out, scale, tuning.workspace_bytes)
+        for heads, blocks, problem in work:
+            grid = heads * ceil_div(2 * blocks, groups)
+            fused.launch(grid, threads, problem, shared_bytes=shared_bytes)
+    return out.array
+
+
+def count_misfits(query: Any, key: Any, value: Any) -> int:
+    """The MXFP4 blocks whose scale is too small for E4M3. It waits for the GPU."""
+    with supported_view(query).callers_stream():
+        q, k, v = map(gpu.four_axes, (query, key, value))
+        return int(to_host(pack(q, k, v, "mxfp4")[1].array)[0])
+
+
+def pack(q: View, k: View, v: View, format: str, sign: float = 1) -> tuple[gpu.Packed, View]:
+    """The operands in their containers, and the count of the blocks that do not fit them."""
+    (batch, heads, queries, dim), (_, kv_heads, keys, _) = q.shape, k.shape
+    blocks = (batch * heads, ceil_div(queries, QUERY_BLOCK))
+    tiles = (batch * kv_heads, ceil_div(keys, WIDE_KEY_TILE))
+    packed = gpu.Packed(
+        queries=q.empty((*blocks, QUERY_BLOCK * dim), "uint8"),
+        means=q.empty((*blocks, dim), q.dtype),
+        units=q.empty(blocks, "float32"),
+        tiles=q.empty((*tiles, WIDE_KEY_TILE * (2 * dim + _ROWS_OF_ONES)), "uint8"),
+        surveys=gpu.survey(_surveyor(q), k, v),
+    )
+    misfits = q.empty((1,), "int64")
+    misfits.clear()
+    prepass = Source("hopper/prepass.cu", (*_switches(q), ("FP8", int(format == "fp8"))))
+    Kernel(prepass, "contain_keys_values").launch(
+        math.prod(tiles),
+        2 * dim,
+        *(gpu.tensor(k), gpu.tensor(v), packed.surveys, packed.tiles, misfits),
+    )
+    Kernel(prepass, "contain_queries").launch(
+        math.prod(blocks),
+        2 * dim,
+        *(gpu.tensor(q), np.float32(sign), packed.queries, packed.means, packed.units, misfits),
+    )
+    return packed, misfits
+
+
+def _switches(q: View) -> tuple[tuple[str, int], ...]:
+    return ("DIM", q.shape[-1]), ("NVFP4", 0), ("FLOAT16", int(q.dtype == "float16"))
+
+
+def _surveyor(q: View) -> Source:
+    return Source("attention/prepass.cu", _switches(q))
+
+
+def _kernel(q: View, causal: bool, format: str, tuning: Tuning) -> Kernel:
+    switches = (*_switches(q), ("FP8", int(format == "fp8")), ("CAUSAL", int(causal)))
+    if tuning.portable or find_device(q.device).capability != (9, 0):
+        return Kernel(Source("hopper/portable.cu", switches), "portable_attention")
+    knobs = ("GROUPS", tuning.groups), ("STAGES", tuning.stages)
+    return Kernel(Source("hopper/attention.cu", (*switches, *knobs)), "hopper_attention")
