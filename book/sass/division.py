@@ -156,13 +156,21 @@ observed(
     source=KING,
     verdict="confirmed",
 )
+
+
+def skips_the_slow_path(code):
+    body = code.find("math_sinf")
+    (loop,), (product,) = code.loops("math_sinf"), code.find("math_sinf", "DMUL")
+    (test,) = (i for i in body if "105615" in i.operands)
+    between = body[body.index(test) : body.index(loop[0])]
+    jumps = (i for i in between if i.opcode == "BRA" and i.predicate == f"@!{test.operands[0]}")
+    return any(i.target > body.index(product) for i in jumps)
+
+
 observed(
     "sinf-hides-a-loop",
-    "sinf holds a loop and a multiplication of doubles, which only large arguments reach.",
-    lambda code: (
-        len(code.loops("math_sinf")) == len(code.find("math_sinf", "DMUL")) == 1
-        and any("105615" in i.operands for i in code.find("math_sinf", "FSETP"))
-    ),
+    "sinf compares its argument with 105,615, and can then branch past a loop and a multiplication of doubles.",
+    skips_the_slow_path,
     on=codes,
 )
 
@@ -187,8 +195,9 @@ glue("division_sine", cost(hopper, "math_sinf"), ".0f")
 #
 # ## Does it matter?
 #
-# We time the same kernels on values that take the fast path and on values that do not. We predict
-# that the slow paths take at least twice as long, with no change to the code.
+# We time a loop of each operation on values that take the fast path and on values that do not. We
+# predict that the slow paths take at least twice as long, with no change to the code. In its loop,
+# `sinf`'s slow path also keeps its long number in [local memory](spills.ipynb).
 
 
 # %%
@@ -277,13 +286,20 @@ observed(
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
 observed(
     "a-literal-brings-doubles",
-    "0.1 is a double. So v is widened, multiplied on the FP64 unit and narrowed again: three slow instructions for one FMUL.",
+    "0.1 is a double. So v is widened, multiplied on the FP64 unit and narrowed again: three instructions for one FMUL.",
     lambda code: (
         [i.opcode for i in code.find("literal_double", "F2F", "DMUL", "FMUL")]
         == ["F2F", "DMUL", "F2F"]
         and [i.opcode for i in code.find("literal_float", "F2F", "DMUL", "FMUL")] == ["FMUL"]
     ),
     on=codes,
+)
+observed(
+    "a-literal-is-dear",
+    "A loop of those takes over three times as long.",
+    lambda run: run.speedup("floats" + SIZE, *LITERALS),
+    on=runs,
+    at_least=3,
 )
 sass_diff(codes, "literal_float", "literal_double")
 

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Stall counts against the clock
 #
-# For arithmetic, the GPU does not check whether an operand is ready: the compiler writes the wait
-# into the code. So a listing is a table of latencies, which this chapter holds against a clock for
-# {glue:text}`latency_count` instructions.
+# For most arithmetic, the GPU does not check whether an operand is ready: the compiler writes the
+# wait into the code. So a listing is a table of latencies, which this chapter holds against a clock
+# for {glue:text}`latency_count` instructions.
 #
 # ```{glue} latency_cycles
 # ```
@@ -46,8 +46,9 @@ MNEMONICS = [chain.mnemonic for chain in CHAINS.values()]
 listing(codes.main_loops(), "op_ffma_chain_32")
 
 # %% [markdown]
-# From one `FFMA` to the next the stall is four, but for the first gap, where the loop counts.
-# Since nothing else protects the result, we predict that the clock will show the same four.
+# From one `FFMA` to the next the stalls add up to four. The loop's counting hides in the first
+# gaps, and only its branch adds time. Since nothing else protects the result, we predict that the
+# clock will show the same four.
 #
 # ## One change: a special function
 
@@ -63,14 +64,15 @@ listing(codes.main_loops(), "op_rsq_chain_32")
 # A compiler folds, reorders and replaces whatever it can, and a loop has its own upkeep. So each
 # loop comes in two lengths, of 32 and 64 steps. We take the difference of their times, and check
 # that the difference of their listings is the 32 instructions that we mean to time. For the
-# interval, four warps on each scheduler run eight chains each.
+# interval, four warps on each scheduler run eight chains each. `Op::step` is one line of PTX, such
+# as the one beside each listing above.
 
 # %% tags=["remove-input"]
 source("kernels/sass/latency.cu", "repeat")
 
 # %% tags=["hide-input"]
 loops = chapter.results(
-    "loops", ["arch", "mnemonic", "kind", "own", "others", "stall", "scoreboard"]
+    "loops", ["arch", "mnemonic", "kind", "own", "others", "stall", "scoreboard", "apart"]
 )
 facts = loops.table.assign(
     pure=(loops.table["own"] == LENGTHS[1] - LENGTHS[0]) & (loops.table["others"].fillna("") == "")
@@ -91,10 +93,22 @@ observed(
     on=loops,
     equals=len(KINDS) * len(CHAINS),
 )
+observed(
+    "the-chains-are-kept",
+    "In a chain each step needs the last. In a stream, none needs any of the seven before it.",
+    lambda _: sum(
+        (encoded("sm_90a", kind)["apart"] - KINDS[kind].chains).abs().sum(skipna=False)
+        for kind in KINDS
+    ),
+    on=loops,
+    equals=0,
+)
 
 # %% [markdown]
-# Each loop's result is checked against the same steps in Python. Times become cycles by a kernel
-# that spins for a known count of them, timed in the same rounds, so no clock rate is assumed.
+# Each loop's result is checked against the same steps in Python. Many chains soon repeat their
+# values, so it is the listing, and not the result, that shows how many steps ran. Times become
+# cycles by a kernel that spins for a known count of them, timed in the same rounds, so no clock
+# rate is assumed.
 
 # %%
 runs = chapter.measure("latency", [latency_case(name) for name in CHAINS])
@@ -132,10 +146,10 @@ observed(
 )
 observed(
     "integers-issue-at-half-rate",
-    "IADD3, LOP3 and PRMT have about twice the interval of FFMA.",
+    "IADD3, LOP3 and PRMT have about twice the interval of FADD.",
     lambda run: (
         np.mean(measured(run, "stream")[["IADD3", "LOP3", "PRMT"]].to_numpy())
-        / measured(run, "stream")["FFMA"]
+        / measured(run, "stream")["FADD"]
     ),
     on=runs,
     at_least=1.8,
@@ -211,9 +225,10 @@ observed(
 # ## Limits
 #
 # Each instruction feeds one of its own kind; a result that crosses to another pipeline can take a
-# cycle or two more. On sm_90a the compiler sends `HFMA2` to two pipelines in turn, so its figures
-# are of that mixture. The loads have no bank conflicts, and hit their caches. Global memory is not
-# here, since its latency is the cache's and not the instruction's.
+# cycle or two more. `HFMA2` is left out: for sm_80 and sm_90a the compiler sends it to two
+# pipelines in turn, and reorders its chains, so that we could write no pure loop. The loads have no
+# bank conflicts, and hit their caches. Global memory is not here, since its latency is the cache's
+# and not the instruction's.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

@@ -48,7 +48,7 @@ listing(codes, "warp_shuffles")
 # %% [markdown]
 # `SHFL.BFLY` reads the lane whose number differs in the bits of its fourth operand. Look at the
 # scoreboards: a shuffle takes a time that the compiler does not know, as a load does, and each add
-# waits for the one before it. So the five run strictly in turn.
+# waits for its shuffle. So the five run strictly in turn.
 
 # %% tags=["hide-input"]
 observed(
@@ -177,7 +177,7 @@ observed(
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
 observed(
     "magnitudes-order-as-integers",
-    "Yes. With the sign cleared, floats are in the same order as their bits, so an integer maximum does it. A NaN wins.",
+    "Yes. With the sign cleared, floats are in the same order as their bits, so an integer maximum does it. A NaN wins. For sm_100a the instruction is named CREDUX.",
     lambda code: (
         [i.modifiers[0] for i in code.find("warp_amax", "REDUX", "CREDUX", "SHFL")] == ["MAX"]
     ),

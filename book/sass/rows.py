@@ -2,8 +2,8 @@
 # # A sum, softmax and LayerNorm
 #
 # These three do so little arithmetic that they should take as long as their bytes do. As first
-# written, each thread of a softmax runs {glue:text}`rows_naive` loads, one after another; with its
-# row in registers it runs {glue:text}`rows_good`, together.
+# written, each thread of a softmax runs {glue:text}`rows_naive` loads; with its row in registers it
+# runs {glue:text}`rows_good`.
 #
 # ```{glue} rows_counts
 # ```
@@ -167,7 +167,9 @@ for way in ("naive", "good"):
 # %%
 def launch(name, blocks, inputs, shape, *scalars):
     y = View.of(inputs[0]).empty(shape, "float32")
-    Kernel(Source("sass/rows.cu"), name).launch(blocks, 256, *inputs, y, *scalars)
+    Kernel(Source("sass/rows.cu", (("LEFT_ALONE", 1),)), name).launch(
+        blocks, 256, *inputs, y, *scalars
+    )
     return y.array
 
 
@@ -239,6 +241,13 @@ observed(
     at_least=1.2,
 )
 observed(
+    "good-rows-near-the-ceiling",
+    "Each good kernel has at least 80% of the speed of only reading as many bytes.",
+    lambda run: least_lead(run, "read"),
+    on=runs,
+    at_least=0.8,
+)
+observed(
     "good-rows-match-torch",
     "No good kernel is more than 3% slower than PyTorch's.",
     lambda run: least_lead(run, "torch"),
@@ -266,9 +275,9 @@ observed(
 # ## Limits
 #
 # The width is fixed when these kernels are compiled, which PyTorch's cannot assume. The naive loops
-# are kept rolled by a pragma, so that their listings stay short; left alone, the compiler would
-# write them out and overlap their loads. Their second and third passes find the row in a cache. The
-# good softmax also uses the fast exponential, and meets the same bound on error as the others.
+# are kept rolled in the listings, so that those stay short, and are timed as the compiler would
+# have them. Their second and third passes find the row in a cache. The good softmax also uses the
+# fast exponential, and meets the same bound on error as the others.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

@@ -83,9 +83,15 @@ observed(
 # ## One change: tiles in shared memory
 #
 # The thread block loads a 16 × 16 tile of each operand once, and all its threads read them there.
+# In the PTX each `ld.shared` takes one float.
 
 # %% tags=["hide-input"]
 source("kernels/sass/sgemm.cu", "sgemm_shared")
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the PTX", "code_prompt_hide": "Hide the PTX"}
+chapter.ptx("sass/sgemm.cu", "sgemm_shared")
+
+# %% tags=["hide-input"]
 sass_diff(loops, "sgemm_naive", "sgemm_shared", watch=["FFMA", "LDG", "LDS", "LDS.128", "BAR"])
 observed(
     "shared-tiles-still-load",
@@ -96,9 +102,8 @@ observed(
 )
 
 # %% [markdown]
-# Global loads are a sixteenth of what they were, and the compiler fetches four values of A at a
-# time. But every `FFMA` still has a value of B to itself. The loads have only moved to a nearer
-# memory.
+# Global loads are a sixteenth of what they were, and `ptxas` fetches four values of A at a time.
+# But every `FFMA` still has a value of B to itself. The loads have only moved to a nearer memory.
 #
 # ## Another: tiles in registers
 #
@@ -191,6 +196,14 @@ for run, (axes,) in zip(runs, rows, strict=True):
     bars(axes, speeds, ["step", "step", "ours", "peer"], format_spec=".1f")
     axes.set_xlabel(f"TFLOP/s on {run.label}", loc="left")
 show(fig, f"A product of float32 squares of side {side:,}.", source=runs)
+observed(
+    "shared-tiles-gain-little",
+    "Shared tiles are faster than the naive kernel, but not twice as fast.",
+    lambda run: run.speedup(case.name, "shared tiles", "naive"),
+    on=runs,
+    at_least=1.05,
+    at_most=2,
+)
 observed(
     "register-tiles-pay",
     "Register tiles are over three times as fast as shared tiles alone.",

@@ -83,18 +83,19 @@ observed(
 
 # %% [markdown]
 # `STL` and `LDL` store and load *local* memory: each thread's stack, with `R1` as its pointer. It
-# lies in global memory, behind the same L1. That prediction is far too kind. To bring one sum in,
-# the compiler sends another out, and so most of them make the trip.
+# lies in global memory, behind the same L1. We expected about ten of each, and there are more than
+# twice as many. To bring one sum in, the compiler sends another out, and so most of them make the
+# trip.
 #
 # ## Where it begins
 #
 # `scripts/record_sweeps.py` compiles this kernel for many counts of sums, under four caps.
 
 # %% tags=["hide-input"]
-sweep = chapter.results("spilling", ["arch", "cap", "count", "stl", "ldl", "registers"])
-points = sweep.table.assign(spills=sweep.table["stl"] + sweep.table["ldl"])
+sweep = chapter.results("spilling", ["arch", "cap", "count", "spills_in_loops", "registers"])
+points = sweep.table.rename(columns={"spills_in_loops": "spills"})
 first = points[points["spills"] > 0].groupby(["cap", "arch"])["count"].min().unstack()
-table(first, "The fewest sums that spill, under each cap.", source=sweep, formats=".0f")
+table(first, "The fewest sums that spill in the loop, under each cap.", source=sweep, formats=".0f")
 by_cap = points.set_index(["cap", "arch", "count"])[["spills", "registers"]].sort_index()
 observed(
     "the-floor-is-24",
@@ -108,10 +109,10 @@ observed(
 spare = -first.sub(np.maximum(first.index, 24), axis="index")
 observed(
     "spills-begin-near-the-cap",
-    "No kernel spills with more than six registers to spare.",
+    "No loop spills unless its sums come within four of the cap.",
     lambda _: spare.max(axis=None),
     on=sweep,
-    at_most=6,
+    at_most=4,
 )
 
 # %% tags=["remove-cell"]
@@ -123,7 +124,7 @@ for cap, panel in zip(caps, panels, strict=True):
     panel.axvline(cap, color=COLOURS["muted"], linestyle=":")
     panel.set(title=f"a cap of {cap}", xlabel="sums in the loop", xticks=range(cap - 8, cap + 9, 4))
     panel.grid(axis="y")
-panels[0].set_ylabel("STL and LDL in the kernel")
+panels[0].set_ylabel("STL and LDL in the loop")
 panels[0].legend()
 show(
     fig, "Spills against live values. The dotted line is the cap.", source=sweep, key="spills_sweep"
@@ -131,13 +132,13 @@ show(
 glue("spills_spare", float(spare.max(axis=None)), ".0f")
 
 # %% [markdown]
-# The sums are not all that needs a register: there are the stack pointer, the thread's index and
-# the loop's own values.
+# The sums cannot have every register. The loop's own values and the stack pointer need some, and
+# the code never names the top two that the cap allows.
 #
 # ## Does it matter?
 #
-# An H100's SM does 128 `FFMA`s in a cycle, but only 32 loads or stores. We predict that the spills take
-# several times as long as the work, although they never leave the cache.
+# An H100's SM does 128 `FFMA`s in a cycle, but only 32 loads or stores. We predict that the spills
+# take several times as long as the work, even if they stay in L1.
 
 
 # %%

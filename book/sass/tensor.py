@@ -51,8 +51,9 @@ listing(codes, "tensor_f16")
 #
 # ## One change: the type
 #
-# Each step down in width doubles K, so that the registers stay the same. A *sparse* A has two zeros
-# in every four values, which are not stored, and doubles K again.
+# Each step down in stored width doubles K, so that the registers stay the same. FP4 can be stored a
+# value to a byte or packed, and *scaled* forms also take a power of two for each block of 32. A
+# *sparse* A has two zeros in every four values, which are not stored, and doubles K again.
 
 # %% tags=["hide-input"]
 FORMS = {
@@ -188,7 +189,8 @@ observed(
 # `LDGDEPBAR` closes a group of copies, and counts it on a scoreboard. `DEPBAR.LE` waits until no
 # more than a given number of groups are still on their way, which is what lets [a
 # GEMM](../gemm/ladder.ipynb) keep several tiles in flight. It waits for this thread's copies only,
-# so the barrier stays. The `LDS` under `@!PT`, a predicate that is never true, load nothing.
+# so the barrier stays. From sm_90a on there are also `LDS` under `@!PT`, a predicate that is never
+# true: they load nothing.
 #
 # From sm_90 on, `stmatrix` does the reverse of `ldmatrix`.
 
@@ -230,7 +232,10 @@ speeds = pd.DataFrame(
     | {f"timed on {run.label}": rates(run) for run in runs}
 )
 table(
-    speeds, "Operations in a cycle, on one SM. Zeros count.", source=[loops, *runs], formats=",.0f"
+    speeds,
+    "Operations in a cycle, on one SM, counting those with a sparse A's zeros.",
+    source=[loops, *runs],
+    formats=",.0f",
 )
 observed(
     "sparse-gains-less-than-double",
@@ -256,18 +261,18 @@ def reuses_b(code, kernel):
 
 observed(
     "chains-reuse-b-before-hopper",
-    "It depends on the target. In a chain, B is marked for sm_80 and sm_89 only.",
-    lambda code: reuses_b(code, "tensor_chain"),
-    on=codes.about("sm_80", "sm_89"),
+    "It depends on the target. In a chain, B is marked for sm_80 and sm_89, and for no later one.",
+    lambda code: reuses_b(code, "tensor_chain") == code.arch.startswith("sm_8"),
+    on=codes,
     public="chains of HMMA reuse B.",
     source=KING,
     verdict="depends on the architecture",
 )
 observed(
     "separate-sums-reuse-b",
-    "With sums of their own, it is marked for sm_90a and sm_100a too.",
-    lambda code: reuses_b(code, "tensor_apart"),
-    on=codes.about("sm_80", "sm_89", "sm_90a", "sm_100a"),
+    "With sums of their own, it is marked for sm_90a and sm_100a too. For sm_120a we see it in neither kernel.",
+    lambda code: reuses_b(code, "tensor_apart") != code.arch.startswith("sm_12"),
+    on=codes,
 )
 sass_diff(codes, "tensor_chain", "tensor_apart")
 
@@ -275,8 +280,9 @@ sass_diff(codes, "tensor_chain", "tensor_apart")
 # ## Limits
 #
 # The claim about `.reuse` was made for sm_120a under a later compiler than ours, and for another
-# kernel; a flag like this can change with either. `QMMA` and `OMMA` are compiled only: they need an
-# sm_89 or an sm_120 card.
+# kernel; a flag like this can change with either, and [does change with the
+# compiler](compilers.ipynb). `QMMA` and `OMMA` are compiled only: the first needs an sm_89 or an
+# sm_120 card, and the second an sm_120.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

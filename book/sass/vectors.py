@@ -145,7 +145,8 @@ source("kernels/sass/vectors.cu", "vector_strided")
 
 # %% [markdown]
 # We predict that one float to a thread is too little to keep the memory busy, and that the strided
-# loads do nearly as well as `float4`.
+# loads do nearly as well as `float4`. Loads of 8 and of 32 bytes show where more width stops
+# helping.
 
 
 # %%
@@ -172,7 +173,11 @@ runs = chapter.measure("vectors", [case])
 # %% tags=["hide-input"]
 colours = dict.fromkeys(KERNELS, "step") | {"float4": "ours", "read": "muted"}
 fig = time_bars(runs, {case.name: "what a thread takes"}, colours)
-show(fig, f"Adding one to {millions} Mi floats. read only reads as many bytes.", source=runs)
+show(
+    fig,
+    f"Adding one to {millions} Mi floats. The last bar is a kernel that only reads as many bytes.",
+    source=runs,
+)
 observed(
     "one-float-is-too-little",
     "With one float to a thread, the kernel takes over 5% longer than with a float4.",

@@ -103,8 +103,6 @@ WORD(op_fmul, "mul.f32 %0, %0, %1")
 WORD(op_ffma, "fma.rn.f32 %0, %0, %1, %2")
 WORD(op_fmnmx,
      "neg.f32 %0, %0; max.f32 %0, %0, %1")
-WORD(op_hfma2, "fma.rn.f16x2 %0, %0, %1, %2")
-WORD(op_bf16, "fma.rn.bf16x2 %0, %0, %1, %2")
 WIDE(op_dadd, "add.f64 %0, %0, %1")
 WIDE(op_dmul, "mul.f64 %0, %0, %1")
 WIDE(op_dfma, "fma.rn.f64 %0, %0, %1, %2")

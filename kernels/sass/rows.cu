@@ -4,6 +4,14 @@
 
 constexpr int kWidth = 4096;  // of a row
 
+// The listings keep the naive loops rolled. Left
+// alone, the compiler writes them out.
+#if LEFT_ALONE
+#define ROLLED
+#else
+#define ROLLED _Pragma("unroll 1")
+#endif
+
 struct Add {
   __device__ float operator()(float a, float b) {
     return a + b;
@@ -23,8 +31,7 @@ __device__ float by_tree(float v, Op op) {
   int t = threadIdx.x;
   __syncthreads();
   smem[t] = v;
-#pragma unroll 1
-  for (int d = 128; d > 0; d /= 2) {
+  ROLLED for (int d = 128; d > 0; d /= 2) {
     __syncthreads();
     if (t < d) smem[t] = op(smem[t], smem[t + d]);
   }
@@ -71,9 +78,9 @@ sum_good(const float4* x, float* y, int n) {
   if (threadIdx.x == 0) y[blockIdx.x] = sum;
 }
 
-#define EACH(i)                                 \
-  _Pragma("unroll 1") for (int i = threadIdx.x; \
-                           i < kWidth; i += 256)
+#define EACH(i)                                \
+  ROLLED for (int i = threadIdx.x; i < kWidth; \
+              i += 256)
 
 // A thread block to a row, which it reads three
 // times.

@@ -37,7 +37,8 @@ extern "C" __global__ void spill_indexed(int* x) {
   int counts[8] = {};
   for (int k = 0; k < 4; ++k)
     ++counts[x[threadIdx.x + 256 * k] & 7];
-  x[threadIdx.x] = counts[0];
+  for (int b = 0; b < 8; ++b)
+    x[threadIdx.x + 256 * b] = counts[b];
 }
 
 // The exercise: the same, with every index known
@@ -50,6 +51,7 @@ spill_compared(int* x) {
     for (int b = 0; b < 8; ++b)
       counts[b] += b == bin;
   }
-  x[threadIdx.x] = counts[0];
+  for (int b = 0; b < 8; ++b)
+    x[threadIdx.x + 256 * b] = counts[b];
 }
 #endif

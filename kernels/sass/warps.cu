@@ -44,12 +44,10 @@ __device__ unsigned by_redux(unsigned v) {
 // The same steps, through shared memory.
 __device__ unsigned
 by_shared(unsigned v, unsigned* smem) {
-  smem[threadIdx.x % 32] = v;
-  __syncwarp();
   for (int d = 16; d > 0; d /= 2) {
-    v += smem[threadIdx.x % 32 ^ d];
-    __syncwarp();
     smem[threadIdx.x % 32] = v;
+    __syncwarp();
+    v += smem[threadIdx.x % 32 ^ d];
     __syncwarp();
   }
   return v;

@@ -75,7 +75,7 @@ def _next_row(x: int, *_: int) -> int:
 
 
 _NEAR_ONE, _INF = 1 + 2**-20, float("inf")
-_F16_ONES, _BF16_ONES, _INT8_ONES = 0x3C003C00, 0x3F803F80, 0x01010101
+_F16_ONES, _INT8_ONES = 0x3C003C00, 0x01010101
 _FIRST_TWO = 0x44444444  # of every four values of a sparse A
 
 # By the name that the kernels have after "op_".
@@ -84,16 +84,6 @@ CHAINS = {
     "fmul": _floats("FMUL", lambda x, b, c: x * b, 1, _NEAR_ONE),
     "ffma": _floats("FFMA", lambda x, b, c: x * b + c, 0, 1, 3),
     "fmnmx": _floats("FMNMX", lambda x, b, c: max(-x, b), 5, -3),
-    "hfma2": Chain(
-        "HFMA2",
-        lambda x, *_: _twice(_bits(_value(x >> 16, "e") + 1, "e")),
-        (0, _F16_ONES, _F16_ONES),
-    ),
-    "bf16": Chain(
-        "HFMA2.BF16_V2",
-        lambda x, *_: _twice(_bfloat16(_value(x & 0xFFFF0000) + 1)),
-        (0, _BF16_ONES, _BF16_ONES),
-    ),
     "dadd": _floats("DADD", lambda x, b, c: x + b, 0, 1, code="d"),
     "dmul": _floats("DMUL", lambda x, b, c: x * b, 1, _NEAR_ONE, code="d"),
     "dfma": _floats("DFMA", lambda x, b, c: x * b + c, 0, 1, 3, code="d"),

@@ -98,8 +98,18 @@ def _loop_facts(kernels: Mapping[str, sass.Kernel], name: str, kind: str) -> dic
         "own": own,
         "others": " ".join(sorted(opcode for opcode, count in more.items() if count)),
         "stall": stall / (LENGTHS[1] - LENGTHS[0]),
-        "scoreboard": int(waits > len(long) // 4),
+        "scoreboard": int(waits > LENGTHS[1] // 2),
+        "apart": min(_apart(kernels[f"op_{name}_{kind}_{n}"], mnemonic) for n in LENGTHS),
     }
+
+
+def _apart(kernel: sass.Kernel, mnemonic: str) -> int:
+    """The fewest steps from one in the loop to a later one that needs its result, or 0."""
+    loop = max(sass.loops(kernel), key=lambda loop: len(loop.indices))
+    own = [n for n in loop.indices if kernel.instructions[n].matches(mnemonic)]
+    place, writers = {n: step for step, n in enumerate(own)}, sass.dataflow(kernel).writers
+    needed = ((n, by) for n in own for each in writers[n].values() for by in each if by in place)
+    return min(((place[n] - place[by] - 1) % len(own) + 1 for n, by in needed), default=0)
 
 
 def _loop(name: str, kind: str, length: int, x: Any) -> list[Any]:

@@ -43,6 +43,9 @@ def point(file: str, switches: Mapping[str, int], arch: str) -> dict[str, Any]:
         **{name.lower(): value for name, value in switches.items()},
         **{opcode.lower(): mix[opcode] for opcode in ("FFMA", "BRA", "STL", "LDL")},
         "loops": len(loops),
+        "spills_in_loops": sum(
+            kernel.instructions[n].opcode in ("STL", "LDL") for loop in loops for n in loop.indices
+        ),
         "registers": max(named) + 1,
         "code": f"#{source.code_hashes(arch)[kernel.name]}",
     }
