@@ -28,11 +28,16 @@ def python(*arguments, **options):
 
 def assert_whole(site):
     ledger = (site / "book/ledger.html").read_text()
+    reference = (site / "book/instructions.html").read_text()
+    assert len(reference.encode()) < 2e6
     for chapter in CHAPTERS:
         page = (site / f"{chapter}.html").read_text()
         claims = re.findall(r'id="(claim-[\w-]+)"', page)
         assert claims
         assert all(f'id="{claim}"' in ledger for claim in claims)
+        links = set(re.findall(r'href="../instructions.html#([^"]+)"', page))
+        assert bool(links) == ('class="wb-view ' in page)
+        assert all(f'id="{link}"' in reference for link in links)
         assert "<svg role=" in page
         assert len(page.encode()) < 2e6
         assert (site / f"_sources/{chapter}.ipynb").is_file()
@@ -48,7 +53,7 @@ def test_the_wheel_builds_the_book_elsewhere_with_no_cuda_package(tmp_path):
         assert not [
             name
             for name in wheel.namelist()
-            if name.endswith((".ipynb", "ledger.md", "coverage.md"))
+            if name.endswith((".ipynb", "ledger.md", "coverage.md", "instructions.md"))
         ]
     # As on a Mac. This file runs at the start of every Python, the notebooks' kernels too.
     (installed / "sitecustomize.py").write_text(

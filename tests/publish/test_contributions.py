@@ -18,7 +18,8 @@ def test_the_next_build_shows_what_was_added(cli, recorded, cuobjdump, row, tmp_
     shutil.copytree(paths.HOME / "data", data, ignore=shutil.ignore_patterns("contributed"))
     ours = cuobjdump(recorded("add", "add_checked", "sm_80"), arch="sm_86")
     odd = cuobjdump(recorded("add", "add_clamped"), "unroll_default", "sm_86")
-    (tmp_path / "a.sass").write_text(ours + odd + cuobjdump(recorded("fma", "fma_fused"), NAME))
+    theirs = cuobjdump(recorded("fma", "fma_fused"), NAME).replace("FFMA", "FROB")
+    (tmp_path / "a.sass").write_text(ours + odd + theirs)
     (tmp_path / "b.sass").write_text(ours.replace("@P0 EXIT", "@P0 BRA 0xf0"))
     (tmp_path / "c.csv").write_text(
         '"ID","Kernel Name","CC","Metric Name","Metric Unit","Metric Value"\n'
@@ -32,7 +33,7 @@ def test_the_next_build_shows_what_was_added(cli, recorded, cuobjdump, row, tmp_
     status, _, error = cli("build", "--recorded", "--data", data, "--out", tmp_path / "out")
     assert status == 0, error
 
-    names = ("sass/add", "sass/unroll", "ledger", "coverage", "contributed")
+    names = ("sass/add", "sass/unroll", "ledger", "coverage", "contributed", "instructions")
     pages = {name: (site / f"{name}.html").read_text() for name in names}
     assert len(set(re.findall(r">sm_86 \((tester-\w+)\)", pages["sass/add"]))) == 2
     assert "654.3" in pages["sass/add"] and "321.5" in pages["sass/add"]
@@ -44,6 +45,9 @@ def test_the_next_build_shows_what_was_added(cli, recorded, cuobjdump, row, tmp_
     (line,) = re.findall(r"sass/add.cu</th>(.*?)</tr>", pages["coverage"])
     assert (line.count(">sent<"), line.count(">book<"), "wanted" in line) == (2, 5, True)
     assert html.escape(NAME) in pages["contributed"]
+    new = pages["instructions"].split('id="op-FROB"')[1].split("</dl>")[0]
+    assert "Not yet described" in new and html.escape(NAME) in new
+    assert 'href="instructions.html#op-FROB"' in pages["contributed"]
     for page in pages.values():
         assert "<img src=x" not in page and "<i>Card" not in page and "someone" not in page
         assert "mathjax" not in page.lower().replace("mathjax_ignore", "")

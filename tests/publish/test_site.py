@@ -2,17 +2,25 @@
 
 import pytest
 
+from warpbook.publish import site
+
 pytestmark = pytest.mark.site
 CLAIM = """from warpbook.notebook import observed
 observed("sum", "<b>Two</b> and two.", 2 + 2, equals={})"""
 
 
-def test_only_what_changed_is_executed_again(toy_book, cli, tmp_path):
-    home = toy_book(CLAIM.format(4))
+def test_only_what_changed_is_executed_again(toy_book, cli, tmp_path, monkeypatch):
+    home, references = toy_book(CLAIM.format(4)), []
+    with (home / "_toc.yml").open("a") as contents:
+        contents.write("- file: book/instructions\n")
+    monkeypatch.setattr(site, "instructions_page", lambda _: references.append(1) or "# Opcodes\n")
 
     def executes():
+        references.clear()
         status, _, log = cli("build", "--recorded", "--out", "my {site}")
         assert status == 0, log
+        assert "Opcodes" in (tmp_path / "my {site}/html/book/instructions.html").read_text()
+        assert bool(references) == ("toy/one" in log)
         return "toy/one" in log
 
     assert executes()

@@ -84,4 +84,4 @@ class _Page:
             note = f'<p class="wb-origin">{text(more)}</p>' * (shown < len(body))
             panels.append((code, panel(code.kernels[name], False, {}, shown) + note))
             instructions += body[:shown]
-        return view([name], panels, instructions, key=LANES_KEY)
+        return view([name], panels, instructions, key=LANES_KEY, book="")

@@ -41,6 +41,11 @@ class Executed:
         return next((line[2:] for line in lines if line.startswith("# ")), self.chapter.stem)
 
     @property
+    def fingerprint(self) -> str:
+        """Of all that went into it: the chapter, the library, the kernels and the data."""
+        return str(self.notebook["metadata"][METADATA_KEY]["fingerprint"])
+
+    @property
     def claims(self) -> list[Claim]:
         return [Claim.from_json(fields) for fields in self._facts("claim")]
 

@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from warpbook.notebook.settings import Settings
 from warpbook.publish import chapters
 from warpbook.publish.contributed import contributed_page
 from warpbook.publish.coverage import coverage_page
-from warpbook.publish.execute import BookError, Progress, name_of
+from warpbook.publish.execute import BookError, Executed, Progress, name_of
 from warpbook.publish.ledger import ledger_page
+from warpbook.publish.reference.page import instructions_page
 
 _REDIRECT = '<!doctype html><meta http-equiv="refresh" content="0; url=book/index.html">\n'
 
@@ -36,7 +37,12 @@ def build(
 
     generated = {f"book/{name_of(d.chapter)}.ipynb": d.path.read_bytes() for d in done}
     generated["book/ledger.md"] = ledger_page(done).encode()
-    for name, page in (("coverage", coverage_page), ("contributed", contributed_page)):
+    from_data: dict[str, Callable[[Path], str]] = {
+        "coverage": coverage_page,
+        "contributed": contributed_page,
+        "instructions": lambda root: _kept(work, done, lambda: instructions_page(root)),
+    }
+    for name, page in from_data.items():
         if f"book/{name}" in (paths.HOME / "_toc.yml").read_text("utf-8"):
             generated[f"book/{name}.md"] = page(paths.data_dir()).encode()
     pages = _written_pages() | generated
@@ -51,6 +57,18 @@ def build(
     _render(work.resolve(), (out / "html").resolve())
     paths.write_whole(out / "html" / "index.html", _REDIRECT)
     return out / "html" / "index.html"
+
+
+def _kept(work: Path, done: Sequence[Executed], make: Callable[[], str]) -> str:
+    """The reference reads every dump, so it is made again only when a chapter's inputs change."""
+    path, inputs = work / "instructions.txt", " ".join(d.fingerprint for d in done)
+    with contextlib.suppress(OSError, ValueError):
+        made_from, page = path.read_text("utf-8").split("\n", 1)
+        if made_from == inputs:
+            return page
+    page = make()
+    paths.write_whole(path, f"{inputs}\n{page}")
+    return page
 
 
 def _written_pages() -> dict[str, bytes]:

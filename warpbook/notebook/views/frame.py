@@ -1,12 +1,14 @@
 """What every view has: a title, a tab for each architecture, a line of help and a key."""
 
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
 from warpbook import sass
 from warpbook.notebook.code import Code
 from warpbook.notebook.output import text
 from warpbook.sass.opcodes import describe
 
+LONGEST_OPCODE = 40  # characters, beyond which the reference cuts a contributed one
 _FIRST = "sm_90a"  # the tab that starts open: the card that the book records on
 
 LANES_KEY = (
@@ -17,6 +19,11 @@ LANES_KEY = (
 )
 
 
+def anchor(opcode: str) -> str:
+    """The id of an opcode's entry in the instruction reference."""
+    return f"op-{quote(opcode[:LONGEST_OPCODE], safe='')}"
+
+
 def view(
     kernels: Sequence[str],
     panels: Sequence[tuple[Code, str]],
@@ -24,8 +31,12 @@ def view(
     *,
     above: str = "",
     key: str = "",
+    book: str = "../",
 ) -> str:
-    """Tabs are radio buttons in a form of their own, so they need no script and no unique name."""
+    """Tabs are radio buttons in a form of their own, so they need no script and no unique name.
+
+    `book` leads from the page to the folder of the instruction reference.
+    """
     title = " → ".join(map(sass.demangle, kernels))
     for code, _ in panels:
         code.shown.update(kernels)
@@ -38,7 +49,8 @@ def view(
         for n, (code, panel) in enumerate(panels)
     )
     words = "".join(
-        f"<dt>{text(opcode)}</dt><dd>{text(describe(opcode).meaning)}</dd>"
+        f'<dt><a href="{book}instructions.html#{anchor(opcode)}">{text(opcode)}</a></dt>'
+        f"<dd>{text(describe(opcode).meaning)}</dd>"
         for opcode in sorted({instruction.opcode for instruction in instructions})
     )
     return (

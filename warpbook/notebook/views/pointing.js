@@ -29,7 +29,7 @@
     const byIndex = new Map(all.map((other) => [other.dataset.n, other]));
     const rowsOf = (indices) => [...new Set(indices)].map((n) => byIndex.get(n)).filter(Boolean);
     const term = [...view.querySelectorAll("dt")].find((dt) => dt.textContent === opcode(row));
-    const sentences = [["wb-here", `${opcode(row)}: ${term.nextSibling.textContent}`]];
+    const sentences = [["wb-here", `: ${term.nextSibling.textContent}`]];
     const say = (mark, rows, words) => {
       rows.forEach((other) => other.classList.add(mark));
       sentences.push([mark, words]);
@@ -56,6 +56,7 @@
         return span;
       }),
     );
+    view.querySelector(".wb-explain span").prepend(term.firstChild.cloneNode(true));
   }
 
   // Scroll a long pane to a line, and leave the page where it is.
@@ -82,10 +83,16 @@
   }
 
   let pointed = null; // not mouseover, which also fires when the keys scroll a row under the pointer
+  let held = null; // a clicked row stays explained, so that the pointer can reach the link
   document.addEventListener("mousemove", (event) => {
-    if (event.target !== pointed) point((pointed = event.target));
+    if (!held?.closest(".wb-panel").contains(event.target)) held = null;
+    if (!held && event.target !== pointed) point((pointed = event.target));
   });
-  document.addEventListener("click", (event) => point(event.target));
+  document.addEventListener("click", (event) => {
+    const row = event.target.closest?.(".wb-view [data-n]");
+    held = row === held ? null : row;
+    point(event.target);
+  });
   document.addEventListener("change", (event) =>
     event.target.closest(".wb-view")?.querySelector(".wb-explain").replaceChildren(),
   );

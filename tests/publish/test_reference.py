@@ -1,0 +1,154 @@
+"""The instruction reference, from small data folders. Its times are made up."""
+
+import html
+import re
+import shutil
+
+import pytest
+
+from warpbook import paths
+from warpbook.cuda import Kernel, Source
+from warpbook.measure import latency
+from warpbook.publish.reference.excerpts import source_html
+from warpbook.publish.reference.page import instructions_page
+from warpbook.records import runs
+from warpbook.sass.opcodes import OPCODES, describe, describe_modifier
+
+HOSTILE = '<img src=x onerror=alert(1)> ``` {doc}`x` $a$ "&amp;'
+
+
+@pytest.fixture
+def data(tmp_path):
+    for source in ("primer", "trips"):
+        shutil.copytree(paths.HOME / "data/sass/sass" / source, tmp_path / "sass/sass" / source)
+    return tmp_path
+
+
+def send(data, instructions, name="theirs", arch="sm_86", who="tester"):
+    lines = (f"/*{16 * n:04x}*/ {words} ;" for n, words in enumerate([*instructions, "EXIT"]))
+    text = "\n".join([f".target {arch}", f"Function : {name}", *lines, ""])
+    paths.write_whole(data / "contributed" / who / "sass/a.sass", text)
+
+
+def visible(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
+
+
+def entry(page, opcode):
+    return visible(
+        re.search(rf'(?s)id="op-{opcode}">(.*?)(<div class="wb wb-entry|\n```)', page)[1]
+    )
+
+
+def timings(row, mnemonic, chain, stream, **changes):
+    """What a card at 1 GHz would give, with 7 us for each launch."""
+    steps = {"chain": chain * latency.TRIPS, "stream": stream * latency.TRIPS * 4}
+    cycles = {f"{kind} {n}": n * step for kind, step in steps.items() for n in latency.LENGTHS}
+    cycles |= {f"spin {n}": n for n in latency.SPINS}
+    return [row(mnemonic, name, 7 + count / 1000, **changes) for name, count in cycles.items()]
+
+
+def test_an_entry_says_what_the_dumps_hold(data):
+    page = instructions_page(data)
+    load = entry(page, "LDG")
+    assert load.startswith(describe("LDG").meaning)
+    assert "Seen on sm_80, sm_89, sm_90a, sm_100a, sm_120a " in load
+    assert f".E {describe_modifier('LDG', 'E')}" in load
+    assert "Seen on sm_100a, sm_120a " in entry(page, "LDCU")
+    assert "Measured" not in load
+    assert "__global__ void trips_break(" in entry(page, "BSSY")
+    assert 'href="sass/trips.html"' in page
+    assert "Seen on" not in entry(page, "UTCHMMA")
+    assert all(f'id="op-{opcode}"' in page for opcode in OPCODES)
+
+
+def test_the_example_is_from_the_shortest_kernel_of_the_book(data, recorded):
+    send(data, ["FFMA R0, R0, R0, R0"], arch="sm_121")
+    shortest = min(
+        len(recorded("trips", "trips_eight", path.name.split(".")[0]).body)
+        for path in data.glob("sass/sass/trips/*")
+    )
+    words = entry(instructions_page(data), "FFMA")
+    assert int(re.search(r"From trips_\w+, (\d+) instructions", words)[1]) <= shortest
+    assert "sm_120a, sm_121 (contributed)" in words
+
+
+@pytest.mark.parametrize(
+    ("line", "kernel", "first", "last"),
+    [(3, "one", 1, 3), (4, "two", 4, 5), (8, "other", 7, 9), (8, "store", 6, 10)],
+    ids=["macro", "macro from elsewhere", "statement", "kernel"],
+)
+def test_an_excerpt_is_a_whole_piece_of_source(kernels, line, kernel, first, last):
+    lines = [
+        "#define FILL(name, value) \\",
+        "  __global__ void name(int* x) { *x = value; }",
+        "FILL(one, 1)",
+        "OTHER(two,",
+        "      2)",
+        "__global__ void store(int* x) {",
+        '  asm("st.u32 [%0], 1;"  // (',
+        '      : : "l"(x)',
+        '      : "memory");',
+        "}",
+    ]
+    (kernels / "toy/some.cu").write_text("\n".join(lines))
+    code = source_html("toy/some.cu", line, kernel).partition("<pre>")[2]
+    assert visible(code).split() == " ".join(lines[first - 1 : last]).split()
+    assert visible(re.search("<mark>.*</mark>", code)[0]).split() == lines[line - 1].split()
+
+
+def test_what_nvidia_does_not_say_is_tagged(data):
+    send(data, ["ULDG UR4, [UR6]", "UFLO UR4, UR5"])
+    page = instructions_page(data)
+    assert re.match(r"Load from constant memory\. INF Bank 0", entry(page, "LDC"))
+    assert entry(page, "SYNCS").startswith("SYNCS INF ")
+    assert entry(page, "ULDG").startswith("INF ")
+    assert "INF" not in entry(page, "UFLO")
+
+
+def test_a_contributed_opcode_appears_by_itself_and_its_text_stays_text(data):
+    assert "FROB" not in instructions_page(data)
+    send(data, ["FROB.NEW R0, `(<script>), R1"], HOSTILE)
+    page = instructions_page(data)
+    words = entry(page, "FROB")
+    assert words.startswith("FROB Not yet described. Seen on sm_86 (contributed)")
+    assert ".NEW not yet described" in words
+    assert HOSTILE in words and "`(<script>)" in words
+    assert "<img" not in page and page.count("<script>") == 1
+    assert "FROB" not in re.sub(r"(?ms)^(`{3,})\{raw\} html$.*?^\1$", "", page)
+
+
+def test_no_contribution_makes_the_page_heavy(data):
+    opcodes = [*OPCODES, *(f"U{o}" for o in OPCODES), *(f"A{n}{'A' * 3000}" for n in range(300))]
+    forms = [f".M{n}{'M' * 70}" for n in range(26)]
+    quotes = '"' * 300
+    lines = (f"{o[:50] if n else o}{form} R0, R1" for o in opcodes for n, form in enumerate(forms))
+    send(data, lines, quotes)
+    page = instructions_page(data)
+    assert len(page.encode()) < 1.4e6  # the book's other dumps and the theme need the rest of 2 MB
+    assert re.search(r"Contributions hold \d+ more opcodes", page)
+
+
+def test_latencies_come_from_the_recordings(data, row):
+    rows = timings(row, "FFMA", 5, 1.5) + timings(row, "MUFU.RSQ", 21, 8)[2:]
+    runs.write_run(runs.run_path(data, rows[0].gpu, "sass", "latency"), rows)
+    rows = timings(row, "FFMA", 6, 2, gpu="<i>Card</i>") + timings(
+        row, HOSTILE, 1, 1, gpu="<i>Card</i>"
+    )
+    runs.write_run(runs.run_path(data / "contributed/tester", "card", "sass", "latency"), rows)
+    page = instructions_page(data)
+    words = "FFMA on {}: latency {} cycles; a scheduler issues one every {} cycles"
+    ours, theirs = ("H100 PCIe", 5.0, 1.5), ("<i>Card</i> (contributed)", 6.0, 2.0)
+    assert f"{words.format(*ours)} {words.format(*theirs)}" in entry(page, "FFMA")
+    assert "MUFU.RSQ on H100 PCIe: a scheduler issues one every 8.0" in entry(page, "MUFU")
+    assert "<i>Card" not in page and "onerror" not in page
+
+
+@pytest.mark.compiler
+def test_a_stale_latency_is_not_shown(kernels, row, tmp_path):
+    kernel = Kernel(Source("toy/fill.cu"), "fill")
+    rows = [runs.describe_code(r, [kernel]) for r in timings(row, "FFMA", 5, 1.5)]
+    runs.write_run(runs.run_path(tmp_path, rows[0].gpu, "sass", "latency"), rows)
+    assert "latency 5.0 cycles" in entry(instructions_page(tmp_path), "FFMA")
+    (kernels / "include/value.cuh").write_text("#define VALUE 2\n")
+    assert "cycles" not in entry(instructions_page(tmp_path), "FFMA")

@@ -1,0 +1,1 @@
+"""The instruction reference, generated from the dumps and the latency recordings."""
