@@ -1,6 +1,6 @@
 import pytest
 
-from warpbook import InputError, paths
+from warpbook import InputError, SetupError, paths
 from warpbook.cuda import Source, elf, nvrtc
 from warpbook.cuda.disassemble import disassemble
 from warpbook.fp4.gpu import Tuning
@@ -90,6 +90,13 @@ def test_the_cache_follows_a_header_of_another_study(kernels):
         (kernels / "other/its.cuh").write_text(f"#define VALUE {value}\n")
         hashes.append(Source("toy/borrows.cu").code_hashes("sm_80"))
     assert hashes[0] != hashes[1]
+
+
+def test_another_nvrtc_must_be_one(kernels, monkeypatch):
+    for library in ("libm.so.6", str(kernels / "toy/fill.cu"), "nowhere.so"):
+        monkeypatch.setenv("WARPBOOK_NVRTC", library)
+        with pytest.raises(SetupError, match="WARPBOOK_NVRTC names no NVRTC"):
+            FILL.cubin("sm_80")
 
 
 def test_a_damaged_or_unwritable_cache_costs_only_time(kernels, monkeypatch):

@@ -1,10 +1,13 @@
 """CUDA C++ to a cubin, through NVRTC."""
 
+import ctypes
 import functools
+import os
 import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from warpbook import paths
 from warpbook.cuda.wheels import require
@@ -15,24 +18,22 @@ FLAGS = "--std=c++17 -lineinfo"
 
 @functools.cache
 def version() -> str:
-    """Such as "nvrtc 13.0.88". The API stops at 13.0, but a cubin carries the whole number."""
-    core = require("cuda.core")
+    """Such as "nvrtc 13.0.88". The API stops at 13.0, but PTX carries the whole number."""
+    require("cuda.core")
     try:
-        options = core.ProgramOptions(arch="sm_80")
-        program = core.Program("__global__ void empty() {}", "c++", options)
-        cubin = bytes(program.compile("cubin").code)
+        empty = _ptx(b"__global__ void empty() {}", "empty.cu", "sm_80")
     except RuntimeError as error:
         raise SetupError(
             "NVRTC cannot be loaded. Install it with `pip install 'cuda-toolkit[nvrtc]==13.0.*'`."
         ) from error
-    return "nvrtc {}".format(re.findall(r"V(\d+\.\d+\.\d+)", cubin.decode("latin-1"))[0])
+    return "nvrtc {}".format(re.findall(r"V(\d+\.\d+\.\d+)", empty)[0])
 
 
 def build(
     path: Path, arch: str, defines: Sequence[tuple[str, int]], library: Path | None = None
 ) -> bytes:
     """`library` is a folder of others' headers, whose functions all count as the device's."""
-    core = require("cuda.core")
+    core = _binding("cuda.core")
     options = core.ProgramOptions(
         name=str(path),
         arch=arch,
@@ -56,17 +57,31 @@ def build(
 
 def ptx(path: Path, arch: str) -> str:
     """The PTX of a file that includes nothing. cuda-core would ask a driver before giving it."""
-    nvrtc = require("cuda.bindings.nvrtc")
-    _, program = nvrtc.nvrtcCreateProgram(path.read_bytes(), path.name.encode(), 0, [], [])
+    return _ptx(path.read_bytes(), path.name, arch)
+
+
+def _ptx(code: bytes, name: str, arch: str) -> str:
+    nvrtc = _binding("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(code, name.encode(), 0, [], [])
     try:
         options = [b"--std=c++17", f"-arch={arch.replace('sm_', 'compute_')}".encode()]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            raise InputError(f"{path.name} does not compile to PTX for {arch}.")
+            raise InputError(f"{name} does not compile to PTX for {arch}.")
         text = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
         nvrtc.nvrtcGetPTX(program, text)
         return str(text.rstrip(b"\0").decode())
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _binding(module: str) -> Any:
+    """WARPBOOK_NVRTC names another release's library. The bindings take one that is loaded."""
+    if library := os.environ.get("WARPBOOK_NVRTC"):
+        try:
+            ctypes.CDLL(library).nvrtcVersion  # noqa: B018  (any other library would be ignored)
+        except (OSError, AttributeError) as error:
+            raise SetupError(f"WARPBOOK_NVRTC names no NVRTC library: {error}.") from error
+    return require(module)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -60,7 +61,7 @@ def judge(chapters: Sequence[Executed]) -> None:
 
 
 def _shared_inputs(settings: Settings) -> str:
-    """The library, the kernels, the data, the installed packages and the GPU."""
+    """The library, the kernels, the data, the installed packages, the NVRTC and the GPU."""
     gpu = "recorded"
     if not settings.recorded:
         with contextlib.suppress(SetupError):
@@ -69,7 +70,8 @@ def _shared_inputs(settings: Settings) -> str:
     trees = [
         _digest(root.rglob("*"), root) for root in (paths.PACKAGE, paths.KERNELS, paths.data_dir())
     ]
-    return hashlib.sha256(repr((gpu, packages, trees)).encode()).hexdigest()[:16]
+    nvrtc = os.environ.get("WARPBOOK_NVRTC", "")
+    return hashlib.sha256(repr((gpu, packages, nvrtc, trees)).encode()).hexdigest()[:16]
 
 
 def _digest(files: Iterable[Path], root: Path) -> str:
