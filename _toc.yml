@@ -19,6 +19,7 @@ parts:
       - file: book/sass/tensor
       - file: book/sass/sgemm
       - file: book/sass/rows
+      - file: book/sass/compilers
       - file: book/instructions
   - caption: MXFP4 quantization
     chapters:

@@ -12,7 +12,7 @@ from warpbook.notebook.output import emit, text
 
 VERDICTS = ("confirmed", "refuted", "depends on the architecture", "depends on the code", "open")
 _TAGS = {"OBS": "Observed", "INF": "Inferred", "HYP": "Hypothesis"}
-_COMPUTED = Evidence("NumPy, at this build", "", binding=True)
+COMPUTED = Evidence("NumPy, at this build", "", binding=True)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def observed(
     statement: str,
     value: float | Callable[[Any], float],
     *,
-    on: Evidence | Iterable[Evidence] = _COMPUTED,
+    on: Evidence | Iterable[Evidence] = COMPUTED,
     at_least: float | None = None,
     at_most: float | None = None,
     equals: float | None = None,
@@ -117,7 +117,7 @@ def observed(
         if not wanted and not math.isnan(number):
             raise InputError(f"{id}: a number needs at_least, at_most or equals.")
         # NaN from a recording is a gap in it. NaN from a computation never passes.
-        missing = math.isnan(number) and evidence is not _COMPUTED
+        missing = math.isnan(number) and evidence is not COMPUTED
         holds = None if missing else bool(low <= number <= high)
         detail = "no data" if holds is None else f"{number:.4g}, wanted {' and '.join(wanted)}"
         outcomes.append(Outcome(evidence.label, evidence.binding, holds, detail))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from warpbook import paths, sass
 from warpbook.cuda import Source, elf, nvcc, nvrtc
+from warpbook.cuda.compiler import hash_code
 from warpbook.errors import InputError, SetupError
 from warpbook.notebook.code import Code, Codes
 from warpbook.notebook.output import gap
@@ -32,6 +33,11 @@ def gather(wanted: Sequence[WantedDump], compiler: str, own_arch: str | None) ->
         notes[arch], fresh = _recompile(files, arch, compiler, book.get(arch))
         codes += [fresh] if fresh else []
     return Codes(codes, notes)
+
+
+def tagged_name(kernel: sass.Kernel) -> str:
+    """Its name and the hash of its encodings, by which a table of results is known to be stale."""
+    return f"{kernel.name}@{hash_code(dumps.encodings(kernel))}"
 
 
 def _recorded(wanted: Sequence[WantedDump], arch: str) -> Code:
