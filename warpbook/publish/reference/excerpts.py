@@ -20,8 +20,8 @@ def source_html(file: str, line: int, kernel: str) -> str:
         return ""
     numbers: Sequence[int] = definition_lines(file, kernel)
     if line not in numbers or len(numbers) > _SHORT:
-        statement = _statement(plain, line)
-        numbers = [*_macro(plain, plain[statement[0] - 1]), *statement]
+        numbers = _statement(plain, line)
+    numbers = [*_macro(plain, plain[numbers[0] - 1]), *numbers]
     coloured = coloured_lines(file)
     lines = textwrap.dedent("\n".join(coloured[n - 1] for n in numbers)).split("\n")
     at = numbers.index(line)
