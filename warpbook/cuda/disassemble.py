@@ -29,7 +29,7 @@ def disassemble(
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
         command = [find_tool("nvdisasm"), "-c", "-hex", "-g", str(path)]
-        return list(from_lines(_output(command, name), name, kernel))
+        return list(from_lines(output_of(command, name), name, kernel))
 
 
 def dump_binary(path: Path, arch: str | None, kernel: str | None) -> Iterator[sass.Kernel]:
@@ -38,21 +38,27 @@ def dump_binary(path: Path, arch: str | None, kernel: str | None) -> Iterator[sa
     options = ["-arch", arch] if arch else []
     if kernel:
         listed = re.findall(
-            r": \S*?-(\S+)\.sm_\w+\.elf\.bin", "\n".join(_output([tool, "-ltext", file], name))
+            r": \S*?-(\S+)\.sm_\w+\.elf\.bin", "\n".join(output_of([tool, "-ltext", file], name))
         )
         chosen = ",".join({n: None for n in listed if kernel in n or kernel in sass.demangle(n)})
         if listed and not chosen:
             raise InputError(f"{name} has no kernel named like {kernel!r}.")
         options += ["-fun", chosen] if 0 < len(chosen) < 30_000 else []  # a command line's limit
-    return from_lines(_output([tool, "-sass", *options, file], name), name, kernel)
+    return from_lines(output_of([tool, "-sass", *options, file], name), name, kernel)
 
 
-def _output(command: list[str], name: str) -> Iterator[str]:
+def output_of(command: list[str], name: str, folder: str | None = None) -> Iterator[str]:
+    """The lines that a tool prints, as they come. `name` is the user's for the file it reads."""
     environment = os.environ | {"NVDISASM_PATH": str(Path(find_tool("nvdisasm")).parent)}
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=log, env=environment, errors="replace"
+            command,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=environment,
+            cwd=folder,
+            errors="replace",
         ) as process,
     ):
         try:

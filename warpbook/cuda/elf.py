@@ -1,12 +1,36 @@
 """The machine code and the constants inside a cubin, read without a disassembler."""
 
 import struct
+from typing import NamedTuple
+
+
+class Function(NamedTuple):
+    """`symbol` is the number by which nvdisasm knows it, and `size` is in bytes."""
+
+    symbol: int
+    name: str
+    size: int
 
 
 def kernel_code(cubin: bytes) -> dict[str, bytes]:
     """Each kernel's instruction encodings, by name."""
     found = _sections(cubin)
     return {name.removeprefix(".text."): code for name, code in found if name.startswith(".text.")}
+
+
+def functions(cubin: bytes) -> list[Function] | None:
+    """Those with code of their own, in the order of the file. None if it is not a sound cubin."""
+    try:
+        sections = dict(_sections(cubin))
+        symbols = struct.iter_unpack("<I20x", sections[".symtab"])
+        number = {_string(sections[".strtab"], at): n for n, (at,) in enumerate(symbols)}
+        return [
+            Function(number[name], name, len(code))
+            for section, code in sections.items()
+            if code and (name := section.removeprefix(".text.")) != section
+        ]
+    except (struct.error, LookupError, ValueError, OverflowError):
+        return None
 
 
 def constant(cubin: bytes, name: str) -> bytes:

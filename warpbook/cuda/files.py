@@ -6,29 +6,35 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from warpbook import sass
-from warpbook.cuda import nvcc, nvrtc
+from warpbook.cuda import fatbin, nvcc, nvrtc
+from warpbook.cuda.binaries import Progress, cubin_kernels, library_kernels
 from warpbook.cuda.compiler import check_arch
-from warpbook.cuda.disassemble import disassemble, dump_binary
+from warpbook.cuda.disassemble import disassemble
 from warpbook.errors import InputError, SetupError
 from warpbook.lines import File, name_of
 
 _CUDA_MACHINE = (190).to_bytes(2, "little")  # at byte 18 of an ELF file
-_BINARIES = (b"\x7fELF", b"!<arch>", b"\x50\xed\x55\xba", b"MZ\x90")  # the third is a fatbin
+_BINARIES = (b"\x7fELF", b"!<arch>", fatbin.MAGIC, b"MZ\x90")
 
 
 def read_kernels(
-    file: File, *, arch: str | None = None, kernel: str | None = None
+    file: File,
+    *,
+    arch: str | None = None,
+    kernel: str | None = None,
+    progress: Progress = lambda share: None,
 ) -> Iterator[sass.Kernel]:
     """As `sass.read`, and also for files that need a compiler or a disassembler.
 
     A .cu file is compiled for `arch`. Of any other file, `arch` keeps that architecture's kernels,
-    and names the architecture of those whose listing does not.
+    and names the architecture of those whose listing does not. `progress` is told what share of
+    a cubin or library has been read.
     """
     if arch:
         check_arch(arch)
     archs: dict[str, None] = {}
     found = False
-    for each in _all_kernels(file, arch, kernel):
+    for each in _all_kernels(file, arch, kernel, progress):
         each.arch = each.arch or arch
         archs[str(each.arch)] = None
         if arch in (None, each.arch, str(each.arch).rstrip("af")):
@@ -38,7 +44,9 @@ def read_kernels(
         raise InputError(f"{name_of(file)} has no code for {arch}, only for {', '.join(archs)}.")
 
 
-def _all_kernels(file: File, arch: str | None, kernel: str | None) -> Iterator[sass.Kernel]:
+def _all_kernels(
+    file: File, arch: str | None, kernel: str | None, progress: Progress
+) -> Iterator[sass.Kernel]:
     if not (isinstance(file, str | os.PathLike) and Path(file).is_file()):
         return sass.read(file, kernel)
     path = Path(file)
@@ -49,10 +57,10 @@ def _all_kernels(file: File, arch: str | None, kernel: str | None) -> Iterator[s
     with path.open("rb") as stream:
         head = stream.read(20)
     if head.startswith(b"\x7fELF") and head[18:] == _CUDA_MACHINE:
-        return iter(disassemble(path.read_bytes(), str(path), kernel))
-    return (
-        dump_binary(path, arch, kernel) if head.startswith(_BINARIES) else sass.read(path, kernel)
-    )
+        return cubin_kernels(path, kernel, progress)
+    if head.startswith(_BINARIES):
+        return library_kernels(path, arch, kernel, progress)
+    return sass.read(path, kernel)
 
 
 def _compile(path: Path, arch: str) -> bytes:

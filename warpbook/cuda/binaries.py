@@ -1,0 +1,104 @@
+"""The kernels of a cubin or a library of any size, a piece at a time and so in bounded memory."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from warpbook import sass
+from warpbook.cuda import elf, fatbin
+from warpbook.cuda.disassemble import dump_binary, find_tool, output_of
+from warpbook.errors import InputError, ListingWarning
+from warpbook.sass.reader import from_lines
+
+Progress = Callable[[float], None]
+
+# nvdisasm holds all that it was asked for, at some 60 bytes for each byte of code.
+BATCH_BYTES = 2 << 20
+_BATCH_FUNCTIONS = 2000  # their numbers go on a command line
+
+
+def cubin_kernels(path: Path, kernel: str | None, progress: Progress) -> Iterator[sass.Kernel]:
+    yield from _some(_in_batches(path, str(path), kernel, progress), path, kernel)
+
+
+def library_kernels(
+    path: Path, arch: str | None, kernel: str | None, progress: Progress
+) -> Iterator[sass.Kernel]:
+    """Those of an archive or a Windows binary come from one call of cuobjdump, with no progress."""
+    with path.open("rb") as file:
+        images = fatbin.images(file)
+    if not images:
+        yield from dump_binary(path, arch, kernel)
+    elif chosen := [x for x in images if not arch or arch.rstrip("af") == f"sm_{x.sm}"]:
+        yield from _some(_unpacked(path, chosen, kernel, progress), path, kernel)
+    else:
+        others = ", ".join(f"sm_{sm}" for sm in sorted({image.sm for image in images}))
+        raise InputError(f"{path} has no code for {arch}, only for {others}.")
+
+
+def _unpacked(
+    path: Path, images: list[fatbin.Image], kernel: str | None, progress: Progress
+) -> Iterator[sass.Kernel]:
+    total, done, refused = sum(image.size for image in images), 0, set()
+
+    def advance(share: float) -> None:
+        progress((done + share * image.size) / total)
+
+    for image in images:
+        with tempfile.TemporaryDirectory() as folder, path.open("rb") as file:
+            Path(folder, "one.fatbin").write_bytes(image.alone(file))
+            unpack = [find_tool("cuobjdump"), "-xelf", "all", "one.fatbin"]
+            try:
+                list(output_of(unpack, str(path), folder))
+                for cubin in Path(folder).glob("*.cubin"):
+                    for each in _in_batches(cubin, str(path), kernel, advance):
+                        each.arch = f"sm_{image.sm}f" if image.family else each.arch
+                        yield each
+            except InputError as error:  # as for a target that is too old for the tools
+                if image.sm not in refused:
+                    warnings.warn(f"Skipping code for sm_{image.sm}. {error}", ListingWarning, 2)
+                refused.add(image.sm)
+        advance(1)
+        done += image.size
+
+
+def _in_batches(
+    cubin: Path, name: str, kernel: str | None, progress: Progress
+) -> Iterator[sass.Kernel]:
+    command = [find_tool("nvdisasm"), "-c", "-hex", "-g", str(cubin.resolve())]
+    if (functions := elf.functions(cubin.read_bytes())) is None:  # let nvdisasm say what it is
+        yield from from_lines(output_of(command, name), name, kernel)
+        return
+    if kernel:
+        functions = [f for f in functions if kernel in f.name or kernel in sass.demangle(f.name)]
+    total, done = sum(function.size for function in functions), 0
+    for batch in _batches(functions):
+        symbols = ",".join(str(function.symbol) for function in batch)
+        sizes = {function.name: function.size for function in batch}
+        for each in from_lines(output_of([*command, "-fun", symbols], name), name):
+            if size := sizes.pop(each.name, 0):  # a function that they call is printed too
+                done += size
+                progress(done / total)
+                yield each
+
+
+def _batches(functions: list[elf.Function]) -> Iterator[list[elf.Function]]:
+    batch: list[elf.Function] = []
+    size = 0
+    for function in functions:
+        if batch and (size + function.size > BATCH_BYTES or len(batch) == _BATCH_FUNCTIONS):
+            yield batch
+            batch, size = [], 0
+        batch.append(function)
+        size += function.size
+    if batch:
+        yield batch
+
+
+def _some(kernels: Iterator[sass.Kernel], path: Path, kernel: str | None) -> Iterator[sass.Kernel]:
+    if (first := next(kernels, None)) is None:
+        like = f" named like {kernel!r}" if kernel else " that can be read"
+        raise InputError(f"{path} has no kernel{like}.")
+    yield first
+    yield from kernels
