@@ -1,8 +1,8 @@
-"""`warpbook sass show`, `stats` and `diff`."""
+"""`warpbook sass show`, `stats`, `diff` and `audit`."""
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +12,7 @@ from warpbook.errors import InputError
 if TYPE_CHECKING:
     from warpbook.sass import Kernel
 
-app = typer.Typer(help="Read, count and compare machine code, in any form.")
+app = typer.Typer(help="Read, count, compare and audit machine code, in any form.")
 
 _ANY_FILE = "A dump, a .cu file, a cubin, a library or an executable; - is standard input."
 File = Annotated[str, typer.Argument(metavar="FILE", help=_ANY_FILE)]
@@ -127,12 +127,93 @@ def diff(
     raise typer.Exit(not same)
 
 
-def _read(file: str, arch: str | None, kernel: str | None) -> Iterator["Kernel"]:
+@app.command()
+def audit(
+    file: File = "-",
+    arch: Arch = None,
+    kernel: Name = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Nsight Compute's source page: rank by its stalls."),
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RULES",
+            help="Exit with 1 if one of these rules finds something, as in spill,fp64 or any. "
+            "With :loop after it, a rule counts only in a loop.",
+        ),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Include minor findings.")] = False,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Print only the totals, and kernels that fail.")
+    ] = False,
+    as_json: Json = False,
+    color: Colour = None,
+) -> None:
+    """Find the hot loops, the tensor-core path, and what may be slow."""
+    from warpbook import sass
+    from warpbook.cli import findings, sass_json
+    from warpbook.cli.auditing import Meter, Tally, failing_depths
+    from warpbook.cli.listing import Printer
+    from warpbook.sass.auditing.profiles import summed
+
+    tally, printer = Tally(failing_depths(fail_on or ())), Printer(color)
+    meter, before = Meter(tally), ""
+    opening = f'{{"format_version": {sass_json.FORMAT_VERSION}, "kernels": ['
+    kernels = summed(_read(file, arch, kernel, meter.advance))
+    try:
+        for each in kernels if profile is None else _profiled(kernels, file, profile):
+            tally.add(result := sass.audit(each, minor=everything))
+            meter.advance()
+            if summary and not any(map(tally.fails, result.findings)):
+                continue
+            with meter.aside():
+                if as_json:
+                    print(before or opening, json.dumps(sass_json.audit(result, tally)))
+                    before = ","
+                else:
+                    _write(findings.kernel(result, tally, printer))
+    finally:
+        meter.clear()
+    if as_json:
+        print(f'{"" if before else opening}], "summary": {json.dumps(sass_json.summary(tally))}}}')
+    else:
+        print(*findings.summary(tally, printer), sep="\n")
+    raise typer.Exit(bool(tally.failed))
+
+
+def _profiled(kernels: Iterable["Kernel"], file: str, profile: str) -> Iterator["Kernel"]:
+    from warpbook import sass
+
+    pages = [page for page in sass.read(profile) if page.samples is not None]
+    if not pages:
+        raise InputError(
+            f"{profile} has no counts of stall samples: "
+            "export with `ncu --section SourceCounters --page source --csv`."
+        )
+    matched = sass.profiled(kernels, pages)
+    if (first := next(matched, None)) is None:
+        raise InputError(
+            f"{profile} is not of the code in {file}: no kernel has the same name and opcodes. "
+            "To audit the code that ran, give the export as FILE."
+        )
+    yield first
+    yield from matched
+
+
+def _read(
+    file: str,
+    arch: str | None,
+    kernel: str | None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Iterator["Kernel"]:
     from warpbook.cuda import read_kernels
 
     if file == "-" and sys.stdin.isatty():
         raise InputError("Name a file, or pipe a listing in.")
-    return read_kernels(sys.stdin.buffer if file == "-" else file, arch=arch, kernel=kernel)
+    source = sys.stdin.buffer if file == "-" else file
+    return read_kernels(source, arch=arch, kernel=kernel, progress=progress)
 
 
 def _exact_first(file: str, arch: str | None, name: str | None) -> Iterable["Kernel"]:

@@ -1,8 +1,9 @@
-"""What `warpbook sass stats --json` and `diff --json` print."""
+"""What `warpbook sass stats`, `diff` and `audit` print with --json."""
 
 from typing import Any
 
 from warpbook import sass
+from warpbook.cli.auditing import Tally
 
 FORMAT_VERSION = 1
 
@@ -50,6 +51,56 @@ def diff(result: sass.Diff) -> dict[str, Any]:
     ]
     sides = {"old": named(result.old), "new": named(result.new)}
     return sides | {"same": result.same, "counts": result.counts, "changes": changes}
+
+
+def audit(result: sass.Audit, tally: Tally) -> dict[str, Any]:
+    code = result.kernel.body
+    loops = [
+        {
+            "head": loop.head,
+            "address": code[loop.head].address,
+            "depth": loop.depth,
+            "instructions": len(loop.indices),
+            "mix": loop.mix,
+            "samples": loop.samples,
+        }
+        for loop in result.loops
+    ]
+    findings = [
+        {
+            "rule": finding.rule,
+            "message": finding.message,
+            "chapter": sass.RULES[finding.rule].chapter,
+            "loop": finding.loop,
+            "depth": finding.depth,
+            "indices": finding.indices,
+            "addresses": [code[n].address for n in finding.indices],
+            "source": (source := code[finding.indices[0]].source) and source._asdict(),
+            "samples": finding.samples,
+            "minor": finding.minor,
+            "fails": tally.fails(finding),
+        }
+        for finding in result.findings
+    ]
+    return named(result.kernel) | {
+        "instructions": len(code),
+        "samples": result.samples,
+        "paths": result.paths,
+        "products": result.products,
+        "feeds": result.feeds,
+        "loops": loops,
+        "findings": findings,
+        "left_out": result.left_out,
+    }
+
+
+def summary(tally: Tally) -> dict[str, Any]:
+    rules = {
+        name: {"kernels": tally.anywhere[name], "in_a_loop": tally.in_loops[name]}
+        for name in sass.RULES
+    }
+    counts = {"kernels": tally.kernels, "instructions": tally.instructions, "silent": tally.silent}
+    return counts | {"failed": tally.failed, "rules": rules}
 
 
 def _instruction(kernel: sass.Kernel, index: int | None) -> dict[str, Any] | None:

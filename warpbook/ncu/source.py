@@ -12,8 +12,6 @@ from warpbook.sass.builder import from_page
 
 LABELS = ("launch", "kernel", "address", "instruction")
 
-_SAMPLES = ("# Samples", "Warp Stall Sampling (All Samples)", "smsp__pcsamp_sample_count")
-
 
 def read_source(file: File) -> pd.DataFrame:
     """The columns are launch, kernel, address, instruction, samples, and then the page's own.
@@ -40,7 +38,7 @@ def read_source(file: File) -> pd.DataFrame:
             metrics = {
                 key: values.number(cell, mark, "inst") for key, cell in printed.items() if key
             }
-            samples = next((metrics[key] for key in _SAMPLES if key in metrics), float("nan"))
+            samples = next((metrics[key] for key in nsight.SAMPLES if key in metrics), float("nan"))
             labels = launch, page.name, instruction.address, instruction.text
             rows.append({**dict(zip(LABELS, labels, strict=True)), "samples": samples, **metrics})
     return pd.DataFrame(rows)

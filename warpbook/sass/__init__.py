@@ -1,6 +1,7 @@
 """SASS text in, typed values out. This package needs no GPU, no compiler and no other library."""
 
 from warpbook.errors import ListingWarning
+from warpbook.sass.auditing import RULES, Audit, Finding, HotLoop, audit, profiled
 from warpbook.sass.blocks import Block, Loop, basic_blocks, loops, main_loop
 from warpbook.sass.control import Control
 from warpbook.sass.dataflow import Dataflow, dataflow
@@ -10,10 +11,14 @@ from warpbook.sass.names import demangle
 from warpbook.sass.reader import parse, read
 
 __all__ = [
+    "RULES",
+    "Audit",
     "Block",
     "Control",
     "Dataflow",
     "Diff",
+    "Finding",
+    "HotLoop",
     "Instruction",
     "Kernel",
     "ListingWarning",
@@ -21,6 +26,7 @@ __all__ = [
     "Problem",
     "Row",
     "SourceLine",
+    "audit",
     "basic_blocks",
     "dataflow",
     "demangle",
@@ -30,5 +36,6 @@ __all__ = [
     "main_loop",
     "mix",
     "parse",
+    "profiled",
     "read",
 ]

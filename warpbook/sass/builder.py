@@ -99,6 +99,8 @@ def from_page(page: Page) -> Kernel:
     """A profiler's addresses are where the code lay in memory. They become offsets."""
     builder, base = Builder(page.name), min(page.rows, default=0)
     builder.kernel.problems += page.problems
+    if counts := page.samples():
+        builder.kernel.samples = {address - base: count for address, count in counts.items()}
     for address, row in sorted(page.rows.items()):
         try:
             line = syntax.parse_line(row.text, certain=True)

@@ -65,6 +65,7 @@ class Kernel:
         name: As the listing has it; empty if it has none.
         labels: The index of the instruction at each label.
         problems: Lines that could not be read, and signs that the listing is cut short.
+        samples: Stall samples by address, if the listing is a profiler's page that has them.
     """
 
     name: str
@@ -72,6 +73,7 @@ class Kernel:
     instructions: list[Instruction]
     labels: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    samples: dict[int, int] | None = None
 
     @property
     def demangled(self) -> str:

@@ -10,6 +10,7 @@ from warpbook.sass.model import Problem, SourceLine
 
 Numbered = Iterable[tuple[int, str]]
 
+SAMPLES = ("# Samples", "Warp Stall Sampling (All Samples)", "smsp__pcsamp_sample_count")
 RULE = re.compile(r"-{4,}+(?: ++-++)++\s*+")
 _CSV_OPENING = re.compile(
     r'"?(?:Kernel Name|Function Name|File Path|File Name)"?[,;]'
@@ -18,6 +19,7 @@ _CSV_OPENING = re.compile(
 _TEXT_OPENING = re.compile(r"Kernel Name\s|(?:#\s++)?Address\s++Source\b")
 _TITLE = re.compile(r"(File Path|File Name|Function Name|Kernel Name): ?(.*)")
 _ADDRESS = re.compile(r"(?:0x)?[0-9a-fA-F]{4,16}")
+_COUNT = re.compile(r"(\d{1,3}(?:[,.'’\s]\d{3}){1,5}|\d{1,18})(?:[,.]00?)?|-?")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,16 @@ class Page:
     name: str = ""
     rows: dict[int, PageRow] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+
+    def samples(self) -> dict[int, int] | None:
+        """Stall samples by address. None if it has no such column, or one that is not of counts."""
+        found = {}
+        for address, row in self.rows.items():
+            cell = next((row.metrics[key] for key in SAMPLES if key in row.metrics), None)
+            if cell is None or not (count := _COUNT.fullmatch(cell)):
+                return None
+            found[address] = int(re.sub(r"\D", "", count[1] or "0"))
+        return found
 
 
 def opens_page(line: str, above: str) -> bool:

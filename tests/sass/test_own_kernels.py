@@ -1,0 +1,79 @@
+"""The kernels that the library launches pass its own audit, but for what is listed here."""
+
+from fnmatch import fnmatch
+
+import pytest
+
+from warpbook import sass
+from warpbook.cuda import Device, Source
+from warpbook.cuda.disassemble import disassemble
+from warpbook.decode import linear_gpu
+from warpbook.fp4 import gpu
+from warpbook.gemm import tiles
+
+H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
+HEADS = (("DIM", 128), ("NVFP4", 1), ("FLOAT16", 0))
+
+EXACT = "it divides as NumPy does, to give the reference's very bits"
+ANY_VIEW = "the fallback for any view, which finds each element from its strides"
+ONCE = "it converts weights once, when they are loaded"
+SMALL = "a step of decode on one token's few values"
+ACCEPTED = {
+    "*_strided": ("slow-math", ANY_VIEW),
+    "copy_rows_[12]": ("narrow-access", "the fallback for rows that are not aligned"),
+    "quantize_nvfp4_*": ("slow-math", EXACT),
+    "tensor_scale_*": ("slow-math", EXACT),
+    "cache_append": ("slow-math", EXACT),
+    "pack_*": ("slow-math", EXACT),
+    "correct": ("slow-math", "it divides each correction by its block's unit"),
+    "to_gguf": ("narrow-access", "GGUF's blocks of 17 bytes are not aligned"),
+    "from_gguf": ("slow-math", ANY_VIEW),
+    "swizzle_scales": ("slow-math", ANY_VIEW),
+    "scale_extremes": ("slow-math narrow-access exposed-load", ONCE),
+    "rescale": ("slow-math", ONCE),
+    "rescale_sums": ("slow-math", "it finds a row and a column from a 64-bit index"),
+    "quantize_rows": ("exposed-load", "its second pass loads a row again, a piece at a time"),
+    "cache_join": ("narrow-access", "a thread joins one channel"),
+    "add_and_norm": ("narrow-access exposed-load", SMALL),
+    "choose": ("exposed-load", SMALL),
+    "gate": ("slow-math narrow-access", SMALL),
+    "rotate": ("slow-math", SMALL),
+    "embed": ("slow-math", SMALL),
+}
+# For SM120 it has none. Elsewhere the twin of the FP4 product needs more registers than there are.
+SPILLS = {("attention_tuned", "sm_90a")}
+
+
+def linear(m, n):
+    switches = linear_gpu.Tuning.choose(H100, m, n).switches(m, "nvfp4", "bfloat16")
+    return Source("decode/linear.cu", switches)
+
+
+FILES = """quantization/tensor_scale quantization/dequantize quantization/rearrange
+quantization/to_nvfp4 copies/rows gemm/int8 decode/append decode/attention decode/layer"""
+ATTENTION = Source("attention/attention.cu", (*HEADS, ("CAUSAL", 1)))
+SHIPPED = [
+    gpu.Tuning().source(),
+    *(tiles.choose(H100, m, 4096).kernel(()).source for m in (1, 4096)),
+    linear(1, 28672),
+    linear(32, 4096),
+    Source("attention/prepass.cu", HEADS),
+    ATTENTION,
+    *(Source(f"{file}.cu") for file in FILES.split()),
+]
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize(
+    ("source", "arch"),
+    [*((source, "sm_90a") for source in SHIPPED), (ATTENTION, "sm_120a")],
+    ids=lambda each: getattr(each, "file", each),
+)
+def test_a_shipped_kernel_has_only_the_findings_that_we_accept(source, arch):
+    found, accepted = {}, {}
+    for kernel in disassemble(source.cubin(arch)):
+        found[kernel.name] = {finding.rule for finding in sass.audit(kernel).findings}
+        listed = (rules for name, (rules, _) in ACCEPTED.items() if fnmatch(kernel.name, name))
+        accepted[kernel.name] = {*" ".join(listed).split()}
+        accepted[kernel.name] |= {"spill"} if (kernel.name, arch) in SPILLS else set()
+    assert found == accepted

@@ -1,0 +1,103 @@
+"""An audit in a terminal."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from warpbook import paths, sass
+from warpbook.cli.auditing import Tally
+from warpbook.cli.console import printable
+from warpbook.cli.listing import Printer
+
+_LOOPS, _OPCODES, _PLACES, _REPEATS = 3, 8, 6, 3
+_BOLD, _DIM, _RED, _YELLOW = 1, 2, 31, 33
+
+
+def kernel(audit: sass.Audit, tally: Tally, printer: Printer) -> Iterator[str]:
+    yield printer.title(audit.kernel)
+    if audit.samples is not None:
+        yield f"  ranked by {_count(audit.samples, 'stall sample')}"
+    if audit.products:
+        products = ", ".join(f"{count} {name}" for name, count in audit.products.items())
+        yield f"  tensor cores: {' and '.join(audit.paths)} ({products})"
+    else:
+        yield "  tensor cores: not used"
+    if audit.feeds:
+        yield f"  data comes by: {', '.join(audit.feeds)}"
+    for loop in audit.loops[:_LOOPS]:
+        title = printer.paint(f"loop at {_place(audit, loop.head)}", _BOLD)
+        nested = f", depth {loop.depth}" * (loop.depth > 1)
+        size = _count(len(loop.indices), "instruction")
+        yield f"  {title}{nested}, {size}{_share(audit, loop.samples)}"
+        yield f"    {_mix(loop.mix)}"
+    if len(audit.loops) > _LOOPS:
+        yield printer.paint(f"  and {_count(len(audit.loops) - _LOOPS, 'lighter loop')}", _DIM)
+    seen: Counter[tuple[str, str]] = Counter()
+    left_out: Counter[str] = Counter()
+    for finding in audit.findings:
+        seen[finding.rule, finding.message] += 1
+        if seen[finding.rule, finding.message] > _REPEATS:
+            left_out[finding.rule] += 1
+        else:
+            yield from _finding(audit, finding, tally.fails(finding), printer)
+    for rule, count in left_out.items():
+        yield printer.paint(f"  and {rule} in {_count(count, 'more place')}; --json has all", _DIM)
+    if not audit.findings:
+        yield "  no findings"
+    if audit.left_out:
+        yield printer.paint(f"  --all adds {_count(audit.left_out, 'minor finding')}", _DIM)
+
+
+def summary(tally: Tally, printer: Printer) -> Iterator[str]:
+    """The totals, and once for each rule that found something, its remedy and its chapter."""
+    sizes = _count(tally.kernels, "kernel"), _count(tally.instructions, "instruction")
+    yield printer.paint(f"{sizes[0]}, {sizes[1]}; {tally.silent:,} without a finding", _BOLD)
+    for name, rule in sass.RULES.items():
+        if tally.anywhere[name]:
+            where = f"{_count(tally.anywhere[name], 'kernel')}, {tally.in_loops[name]:,} in a loop"
+            yield f"  {printer.paint(name, _YELLOW)}: {where}"
+            yield f"    {rule.advice}"
+            yield printer.paint(f"    See {chapter_link(rule.chapter)}", _DIM)
+    if tally.failed:
+        yield printer.paint(f"Failed: --fail-on matches {_count(tally.failed, 'finding')}.", _RED)
+
+
+def chapter_link(chapter: str) -> str:
+    """The built page if there is one, or else the chapter's source."""
+    page = paths.HOME / "_build/html/book" / f"{chapter}.html"
+    return page.as_uri() if page.is_file() else str(paths.BOOK / f"{chapter}.py")
+
+
+def _finding(
+    audit: sass.Audit, finding: sass.Finding, fails: bool, printer: Printer
+) -> Iterator[str]:
+    rule = printer.paint(f"{'FAIL ' * fails}{finding.rule}", _RED if fails else _YELLOW)
+    loop = finding.loop
+    where = "outside loops" if loop is None else f"in the loop at {_place(audit, loop)}"
+    yield f"  {rule}, {where}{_share(audit, finding.samples)}: {printable(finding.message)}"
+    places = " ".join(_place(audit, n) for n in finding.indices[:_PLACES])
+    more = f" and {len(finding.indices) - _PLACES} more" * (len(finding.indices) > _PLACES)
+    source = audit.kernel.instructions[finding.indices[0]].source
+    file = source and printable(re.split(r"[\\/]", source.file)[-1])
+    line = f", from {file}:{source.line}" if source else ""
+    chapter = sass.RULES[finding.rule].chapter
+    yield printer.paint(f"    at {places}{more}{line}; see {chapter}", _DIM)
+
+
+def _place(audit: sass.Audit, index: int) -> str:
+    address = audit.kernel.instructions[index].address
+    return f"#{index}" if address is None else f"{address:04x}"
+
+
+def _share(audit: sass.Audit, samples: int | None) -> str:
+    return f", {samples / audit.samples:.0%} of stalls" if audit.samples and samples else ""
+
+
+def _mix(mix: Counter[str]) -> str:
+    most = mix.most_common(_OPCODES)
+    others = mix.total() - sum(count for _, count in most)
+    return ", ".join([f"{n} {opcode}" for opcode, n in most] + [f"{others} other"] * bool(others))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,68 @@
+"""Code that hardly ever runs, and so belongs neither in a loop's mix nor in a finding."""
+
+from warpbook.sass.auditing.graphs import reached
+from warpbook.sass.blocks import Block, predecessors
+from warpbook.sass.model import Instruction
+
+_LARGE_ANGLE = "105615"  # sinf, cosf and tanf reduce a larger argument in a loop of their own
+_FARTHEST_BRANCH = 256
+
+
+def cold_blocks(code: list[Instruction], blocks: list[Block], entries: list[int]) -> set[int]:
+    """What only a diverged warp reaches, second tries at an mbarrier, and the ways to a trap."""
+    number = {block.start: n for n, block in enumerate(blocks)}
+
+    def tried(n: int) -> set[tuple[str, ...]]:
+        block = code[blocks[n].start : blocks[n].end]
+        return {i.operands[1:] for i in block if i.matches("SYNCS.TRYWAIT")}
+
+    def usual(n: int) -> list[int]:
+        last, following = code[blocks[n].end - 1], blocks[n].successors
+        if last.opcode == "BRA" and not last.predicate and last.target in number:
+            if "DIV" in last.modifiers:
+                return [each for each in following if each == n + 1]
+            if "CONV" in last.modifiers:
+                return [number[last.target]]
+        if last.opcode == "BRA" and last.predicate and last.target in number:
+            again = number[last.target]
+            if again > n + 1 and again in blocks[again].successors and tried(n) & tried(again):
+                return [n + 1]
+        return following
+
+    starts = [number[entry] for entry in entries]
+    rare = reached(starts, lambda n: blocks[n].successors) - reached(starts, usual)
+    cold = rare | _doomed(code, blocks)
+    return {index for n in cold for index in range(blocks[n].start, blocks[n].end)}
+
+
+def large_angle_paths(code: list[Instruction], compares: list[int]) -> dict[int, range]:
+    """For each comparison that guards sinf's slow path, what the branch on it jumps over."""
+    paths = {}
+    for compare in (n for n in compares if _LARGE_ANGLE in code[n].operands):
+        guard, paths[compare] = f"@!{code[compare].operands[0]}", range(0)
+        for n in range(compare + 1, min(compare + _FARTHEST_BRANCH, len(code))):
+            if code[n].opcode == "BRA" and code[n].predicate == guard:
+                paths[compare] = range(n + 1, min(code[n].target or 0, len(code)))
+                break
+    return paths
+
+
+def _doomed(code: list[Instruction], blocks: list[Block]) -> set[int]:
+    """As after a failed check, which may print a message first."""
+    before = predecessors([block.successors for block in blocks])
+    doomed: set[int] = set()
+    pending = [
+        n
+        for n, block in enumerate(blocks)
+        if any(i.matches("BPT.TRAP") and not i.predicate for i in code[block.start : block.end])
+    ]
+    while pending:
+        if (n := pending.pop()) not in doomed:
+            doomed.add(n)
+            pending += [
+                earlier
+                for earlier in before[n]
+                if doomed.issuperset(blocks[earlier].successors)
+                and code[blocks[earlier].end - 1].opcode not in ("EXIT", "RET")
+            ]
+    return doomed
