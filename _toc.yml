@@ -21,6 +21,7 @@ parts:
       - file: book/sass/rows
       - file: book/sass/compilers
       - file: book/instructions
+      - file: book/sass/audits
   - caption: MXFP4 quantization
     chapters:
       - file: book/quantization/format

@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,7 +20,7 @@ _BATCH_FUNCTIONS = 2000  # their numbers go on a command line
 
 
 def cubin_kernels(path: Path, kernel: str | None, progress: Progress) -> Iterator[sass.Kernel]:
-    yield from _some(_in_batches(path, str(path), kernel, progress), path, kernel)
+    yield from _some(_in_batches(path, str(path), kernel, progress, set()), path, kernel)
 
 
 def library_kernels(
@@ -41,6 +42,7 @@ def _unpacked(
     path: Path, images: list[fatbin.Image], kernel: str | None, progress: Progress
 ) -> Iterator[sass.Kernel]:
     total, done, refused = sum(image.size for image in images), 0, set()
+    seen: dict[tuple[int, bool], set[bytes]] = defaultdict(set)
 
     def advance(share: float) -> None:
         progress((done + share * image.size) / total)
@@ -52,7 +54,9 @@ def _unpacked(
             try:
                 list(output_of(unpack, str(path), folder))
                 for cubin in Path(folder).glob("*.cubin"):
-                    for each in _in_batches(cubin, str(path), kernel, advance):
+                    for each in _in_batches(
+                        cubin, str(path), kernel, advance, seen[image.sm, image.family]
+                    ):
                         each.arch = f"sm_{image.sm}f" if image.family else each.arch
                         yield each
             except InputError as error:  # as for a target that is too old for the tools
@@ -64,14 +68,17 @@ def _unpacked(
 
 
 def _in_batches(
-    cubin: Path, name: str, kernel: str | None, progress: Progress
+    cubin: Path, name: str, kernel: str | None, progress: Progress, seen: set[bytes]
 ) -> Iterator[sass.Kernel]:
+    """A template is in the cubin of each file that uses it. `seen` lets it come only once."""
     command = [find_tool("nvdisasm"), "-c", "-hex", "-g", str(cubin.resolve())]
     if (functions := elf.functions(cubin.read_bytes())) is None:  # let nvdisasm say what it is
         yield from from_lines(output_of(command, name), name, kernel)
         return
     if kernel:
         functions = [f for f in functions if kernel in f.name or kernel in sass.demangle(f.name)]
+    functions = [function for function in functions if function.digest not in seen]
+    seen.update(function.digest for function in functions)
     total, done = sum(function.size for function in functions), 0
     for batch in _batches(functions):
         symbols = ",".join(str(function.symbol) for function in batch)

@@ -1,15 +1,18 @@
 """The machine code and the constants inside a cubin, read without a disassembler."""
 
+import hashlib
 import struct
 from typing import NamedTuple
 
 
 class Function(NamedTuple):
-    """`symbol` is the number by which nvdisasm knows it, and `size` is in bytes."""
+    """`symbol` is the number by which nvdisasm knows it, `size` is in bytes, and `digest` is a
+    hash of its name and code."""
 
     symbol: int
     name: str
     size: int
+    digest: bytes
 
 
 def kernel_code(cubin: bytes) -> dict[str, bytes]:
@@ -25,7 +28,7 @@ def functions(cubin: bytes) -> list[Function] | None:
         symbols = struct.iter_unpack("<I20x", sections[".symtab"])
         number = {_string(sections[".strtab"], at): n for n, (at,) in enumerate(symbols)}
         return [
-            Function(number[name], name, len(code))
+            Function(number[name], name, len(code), hashlib.sha256(name.encode() + code).digest())
             for section, code in sections.items()
             if code and (name := section.removeprefix(".text.")) != section
         ]

@@ -10,23 +10,12 @@ _FARTHEST_BRANCH = 256
 
 def cold_blocks(code: list[Instruction], blocks: list[Block], entries: list[int]) -> set[int]:
     """What only a diverged warp reaches, second tries at an mbarrier, and the ways to a trap."""
-    number = {block.start: n for n, block in enumerate(blocks)}
-
-    def tried(n: int) -> set[tuple[str, ...]]:
-        block = code[blocks[n].start : blocks[n].end]
-        return {i.operands[1:] for i in block if i.matches("SYNCS.TRYWAIT")}
+    number: dict[int | None, int] = {block.start: n for n, block in enumerate(blocks)}
 
     def usual(n: int) -> list[int]:
-        last, following = code[blocks[n].end - 1], blocks[n].successors
-        if last.opcode == "BRA" and not last.predicate and last.target in number:
-            if "DIV" in last.modifiers:
-                return [each for each in following if each == n + 1]
-            if "CONV" in last.modifiers:
-                return [number[last.target]]
-        if last.opcode == "BRA" and last.predicate and last.target in number:
-            again = number[last.target]
-            if again > n + 1 and again in blocks[again].successors and tried(n) & tried(again):
-                return [n + 1]
+        block, following = code[blocks[n].start : blocks[n].end], blocks[n].successors
+        if (target := block[-1].target) in number and (taken := _is_taken(block)) is not None:
+            return [number[target]] if taken else [each for each in following if each == n + 1]
         return following
 
     starts = [number[entry] for entry in entries]
@@ -45,6 +34,18 @@ def large_angle_paths(code: list[Instruction], compares: list[int]) -> dict[int,
                 paths[compare] = range(n + 1, min(code[n].target or 0, len(code)))
                 break
     return paths
+
+
+def _is_taken(block: list[Instruction]) -> bool | None:
+    """Whether its closing branch is taken if the warp is together and its data has come."""
+    *before, last = block
+    if last.opcode != "BRA":
+        return None
+    if not last.predicate:
+        return False if "DIV" in last.modifiers else True if "CONV" in last.modifiers else None
+    tested = last.predicate.lstrip("@!")
+    writer = next((i for i in reversed(before) if tested in i.operands[:2]), None)
+    return "!" not in last.predicate if writer and writer.matches("SYNCS.TRYWAIT") else None
 
 
 def _doomed(code: list[Instruction], blocks: list[Block]) -> set[int]:

@@ -15,7 +15,7 @@ from warpbook.sass.opcodes import describe
 from warpbook.sass.registers import Access, access
 
 _LONGEST_POLL = 24
-_POLLS = ("SYNCS", "NANOSLEEP", ".CAS", ".CAST", "LDG.STRONG", "LD.STRONG")
+_POLLS = ("SYNCS", "NANOSLEEP", "USETMAXREG", ".CAS", ".CAST", "LDG.STRONG", "LD.STRONG")
 _FARTHEST_USE = 256
 
 
