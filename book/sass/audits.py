@@ -57,8 +57,12 @@ findings = chapter.results(
     "audit_findings", ["kernel", "rule", "message", "where", "places", "first"]
 ).table
 whole = all(map(len, (recorded.table, mix, findings)))
-# What these two do in the kernels of this chapter.
-HERE = {"HADD2": "Widen a float16 to float32", "FHFMA": "Multiply two 16-bit floats into a float32"}
+# What these do in the kernels of this chapter.
+HERE = {
+    "HADD2": "Widen a float16 to float32",
+    "FHFMA": "Multiply two 16-bit floats into a float32",
+    "FMNMX": "Take the larger of two floats",
+}
 
 
 def count(kernel, mnemonic):

@@ -139,10 +139,18 @@ def test_a_cubin_is_read_in_batches_with_progress(tmp_path, monkeypatch):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")
 def test_a_library_is_read_a_cubin_at_a_time(cli, tmp_path):
     long = "k" * 300  # cuobjdump's own list of functions cuts such a name short
-    (tmp_path / "a.cu").write_text(f"__global__ void {long}(int* x) {{ *x /= x[1]; }}")
+    template = f"template <class T> __global__ void {long}(T* x) {{ *x /= x[1]; }}"
+    for name in "ab":
+        (tmp_path / f"{name}.cu").write_text(f"{template} auto {name} = {long}<int>;")
     targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in ("80", "120f")]
-    command = ["nvcc", *targets, "-shared", "-Xcompiler=-fPIC", "-Xfatbin=-compress-all", "a.cu"]
-    subprocess.run([*command, "-o", "a.so"], cwd=tmp_path, check=True)
+    command = [
+        "nvcc",
+        *targets,
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "-Xfatbin=-compress-all",
+    ]
+    subprocess.run([*command, "a.cu", "b.cu", "-o", "a.so"], cwd=tmp_path, check=True)
     library, shares = tmp_path / "a.so", []
     kernels = read_kernels(library, kernel=long, progress=shares.append)
     assert ([k.arch for k in kernels], shares[-1]) == (["sm_80", "sm_120f"], 1)
@@ -151,10 +159,11 @@ def test_a_library_is_read_a_cubin_at_a_time(cli, tmp_path):
 
     whole = library.read_bytes()
     images = fatbin.images(io.BytesIO(whole))
-    last = max(image.offset for image in images if image.sm == 80)
-    library.write_bytes(whole[: last + 64] + bytes(64) + whole[last + 128 :])
+    for at in (image.offset for image in images if image.sm == 80):
+        whole = whole[: at + 64] + bytes(64) + whole[at + 128 :]
+    library.write_bytes(whole)
     status, out, error = cli("sass", "audit", library)
-    assert (status, "sm_120f" in out, "Skipping code for sm_80" in error) == (2, True, True)
+    assert (status, "sm_120f" in out, error.count("Skipping code for sm_80")) == (2, True, 1)
 
 
 @pytest.mark.parametrize("head", [b"", fatbin.MAGIC, b"\x7fELF\x02\x01"])

@@ -55,6 +55,13 @@ def test_every_rule_has_both_kinds_of_kernel(rule):
     assert all(f"{rule.replace('-', '_')}_{kind}_" in names for kind in ("bad", "good"))
 
 
+@pytest.mark.parametrize("name", sass.RULES)
+def test_a_rule_links_to_a_chapter_and_the_guide_agrees(name):
+    chapter = sass.RULES[name].chapter
+    assert (paths.BOOK / f"{chapter}.py").is_file()
+    assert f"[`{name}`](../{chapter}.ipynb)" in (paths.BOOK / "guide/sass.md").read_text()
+
+
 @pytest.mark.compiler
 @pytest.mark.parametrize(
     ("name", "words", "instruction"),

@@ -9,7 +9,7 @@ from warpbook.cuda import Device, Source
 from warpbook.cuda.disassemble import disassemble
 from warpbook.decode import linear_gpu
 from warpbook.fp4 import gpu
-from warpbook.gemm import tiles
+from warpbook.gemm import hopper, tiles
 
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
 HEADS = (("DIM", 128), ("NVFP4", 1), ("FLOAT16", 0))
@@ -25,14 +25,14 @@ ACCEPTED = {
     "tensor_scale_*": ("slow-math", EXACT),
     "cache_append": ("slow-math", EXACT),
     "pack_*": ("slow-math", EXACT),
-    "correct": ("slow-math", "it divides each correction by its block's unit"),
+    "correct": ("slow-math", "it takes an IEEE reciprocal of each block's unit"),
     "to_gguf": ("narrow-access", "GGUF's blocks of 17 bytes are not aligned"),
     "from_gguf": ("slow-math", ANY_VIEW),
     "swizzle_scales": ("slow-math", ANY_VIEW),
     "scale_extremes": ("slow-math narrow-access exposed-load", ONCE),
     "rescale": ("slow-math", ONCE),
     "rescale_sums": ("slow-math", "it finds a row and a column from a 64-bit index"),
-    "quantize_rows": ("exposed-load", "its second pass loads a row again, a piece at a time"),
+    "quantize_rows": ("exposed-load", "its loops test for the end of the row between loads"),
     "cache_join": ("narrow-access", "a thread joins one channel"),
     "add_and_norm": ("narrow-access exposed-load", SMALL),
     "choose": ("exposed-load", SMALL),
@@ -59,6 +59,7 @@ SHIPPED = [
     linear(32, 4096),
     Source("attention/prepass.cu", HEADS),
     ATTENTION,
+    hopper.Tiling().kernel(()).source,
     *(Source(f"{file}.cu") for file in FILES.split()),
 ]
 
@@ -76,4 +77,4 @@ def test_a_shipped_kernel_has_only_the_findings_that_we_accept(source, arch):
         listed = (rules for name, (rules, _) in ACCEPTED.items() if fnmatch(kernel.name, name))
         accepted[kernel.name] = {*" ".join(listed).split()}
         accepted[kernel.name] |= {"spill"} if (kernel.name, arch) in SPILLS else set()
-    assert found == accepted
+    assert found == accepted, "Fix a new finding or give its reason; strike out one that is gone."

@@ -74,7 +74,7 @@ def emulated_products(survey: Survey) -> Iterator[Hit]:
 def stray_float64(survey: Survey) -> Iterator[Hit]:
     """Values that are widened, and are not stored as doubles, summed, or joined to stored ones."""
     code = survey.code
-    widenings = [n for n in survey.find("F2F", "I2F") if code[n].modifiers[:1] == ("F64",)]
+    widenings = {n for n in survey.find("F2F", "I2F") if code[n].modifiers[:1] == ("F64",)}
     if not (widenings and any(i.opcode in _FLOAT64 for i in code)):
         return
 
@@ -89,7 +89,7 @@ def stray_float64(survey: Survey) -> Iterator[Hit]:
             backward[reader].append(n)
     terms: dict[int, int] = {}  # of a sum that is written out, up to each addition
     for n in sorted(wide):
-        adds = code[n].opcode in ("DADD", "DFMA") and not {*widenings}.isdisjoint(backward[n])
+        adds = code[n].opcode in ("DADD", "DFMA") and not widenings.isdisjoint(backward[n])
         terms[n] = adds + max((terms.get(earlier, 0) for earlier in backward[n]), default=0)
     called = {n for routine in survey.routines for n in routine.indices}
     needed = [
