@@ -142,6 +142,15 @@ show(
 
 # %% tags=["remove-input"]
 source("kernels/sass/vectors.cu", "vector_strided")
+observed(
+    "timed-widths",
+    "The strided kernel has four loads of 32 bits. Those of one float and of two have one load each, of 32 bits and of 64.",
+    lambda code: (
+        [widths(code, f"vector_{name}") for name in ("strided", "one", "two")]
+        == [[32] * 4, [32], [64]]
+    ),
+    on=codes,
+)
 
 # %% [markdown]
 # We predict that one float to a thread is too little to keep the memory busy, and that the strided

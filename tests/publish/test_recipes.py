@@ -25,10 +25,17 @@ def test_each_variant_has_a_name_of_its_own():
     )
 
 
+# Loops for timing, whose listings are too large for data/. Their chapters check their results.
+ONLY_TIMED = {"sass/division.cu": "timed_", "sass/latency.cu": "op_"}
+
+
 @pytest.mark.compiler
-def test_the_sass_study_keeps_every_kernel_of_its_files():
-    for dump in find_study("sass").dumps:
-        assert set(Source(dump.source).code_hashes("sm_90a")) == set(dump.kernels)
+@pytest.mark.parametrize("dump", find_study("sass").dumps, ids=lambda dump: dump.source)
+def test_the_sass_study_keeps_every_kernel_of_its_files(dump):
+    arch = "sm_90a" if "sm_90a" in dump.archs else dump.archs[0]
+    compiled = set(Source(dump.source).code_hashes(arch))
+    loops = {name for name in compiled if name.startswith(ONLY_TIMED.get(dump.source, ()))}
+    assert compiled == set(dump.kernels) | loops
 
 
 @pytest.mark.compiler

@@ -69,7 +69,11 @@ CALLS = {
         for end, n in [("", 1), ("_1", 1), ("_16", 16)]
     },
     "shared_192": (["x", "y", U(256)], neighbours(1, 192)),
-    **{f"vector_{k}": (["x", "y"], X[:1024] + 1) for k in ("scalars", "float4", "promised")},
+    **{f"vector_{k}": (["x", "y"], X[:n] + 1) for k, n in [("one", 256), ("two", 512)]},
+    **{
+        f"vector_{k}": (["x", "y"], X[:1024] + 1)
+        for k in ("scalars", "float4", "promised", "strided")
+    },
     **{f"vector_{k}": (["x", "y"], X + 1) for k in ("eight", "eight_at_16")},
     **{
         f"spill_{k}": (["x", "y", F(1), I(5)], sum(T + n + 5 for n in range(32)))
@@ -79,6 +83,7 @@ CALLS = {
         f"branch_{k}": (["x", F(1)], np.where(T > 50, T + 3 * n, T))
         for k, n in [("short", 2), ("long", 16)]
     },
+    "branch_timed": (["x", "y", F(1), I(2)], T + 3 * 64),
     "branch_mma": (["x", U(0x3C003C00)], T + 16 * (X[256:264] > 50).repeat(32)),
 }
 

@@ -31,12 +31,20 @@ def run(gpu):
     return launch
 
 
-@pytest.mark.parametrize("name", kernels_of("warps"))
+@pytest.mark.parametrize("name", [n for n in kernels_of("warps") if not n.endswith("_timed")])
 def test_every_lane_gets_its_warps_result(run, rng, name):
     dtype = {"warp_floats": "f4", "warp_amax": "f4", "warp_doubles": "f8"}.get(name, "i4")
     x = rng.integers(-1000, 1000, (8, 32)).astype(dtype)
     wanted = abs(x).max(axis=1) if name == "warp_amax" else x.sum(axis=1)
     assert (run(name, x) == wanted[:, None]).all()
+
+
+@pytest.mark.parametrize("name", [n for n in kernels_of("warps") if n.endswith("_timed")])
+def test_each_timed_sum_feeds_the_next(run, rng, name):
+    own = wanted = rng.integers(2**32, size=(8, 32), dtype=np.uint32)
+    for _ in range(3):
+        wanted = own ^ wanted.sum(axis=1, keepdims=True, dtype=np.uint32)
+    assert (run(name, own, np.zeros_like(own), np.int32(3)) == wanted).all()
 
 
 # The type, the result in NumPy, and the error that CUDA's guide allows, in ulps of float32.
