@@ -136,6 +136,16 @@ def test_a_cubin_is_read_in_batches_with_progress(tmp_path, monkeypatch):
 
 
 @pytest.mark.compiler
+def test_source_needs_a_kernel_and_its_suffix_may_be_in_capitals(cli, tmp_path):
+    source, template = tmp_path / "K.CU", "template <class T> __global__ void k(T* x) { *x = 1; }"
+    source.write_text(template)
+    status, _, error = cli("sass", "audit", source, "--arch", "sm_90a")
+    assert (status, "defines no kernel" in error) == (2, True)
+    source.write_text(f"{template} template __global__ void k(int*);")
+    assert "1 kernel" in cli("sass", "audit", source, "--arch", "sm_90a")[1]
+
+
+@pytest.mark.compiler
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")
 def test_a_library_is_read_a_cubin_at_a_time(cli, tmp_path):
     long = "k" * 300  # cuobjdump's own list of functions cuts such a name short

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from warpbook import sass
-from warpbook.cuda import fatbin, nvcc, nvrtc
+from warpbook.cuda import elf, fatbin, nvcc, nvrtc
 from warpbook.cuda.binaries import Progress, cubin_kernels, library_kernels
 from warpbook.cuda.compiler import check_arch
 from warpbook.cuda.disassemble import disassemble
@@ -50,10 +50,13 @@ def _all_kernels(
     if not (isinstance(file, str | os.PathLike) and Path(file).is_file()):
         return sass.read(file, kernel)
     path = Path(file)
-    if path.suffix == ".cu":
+    if path.suffix.lower() == ".cu":
         if arch is None:
             raise InputError(f"{path} is CUDA source: name a target, as in --arch sm_90a.")
-        return iter(disassemble(_compile(path, arch), str(path), kernel))
+        cubin = _compile(path, arch)
+        if not elf.kernel_code(cubin):
+            raise InputError(f"{path} defines no kernel. A template needs an instance.")
+        return iter(disassemble(cubin, str(path), kernel))
     with path.open("rb") as stream:
         head = stream.read(20)
     if head.startswith(b"\x7fELF") and head[18:] == _CUDA_MACHINE:
