@@ -176,9 +176,9 @@ observed(
 # %% [markdown]
 # ## Local memory without a shortage
 #
-# An instruction names its registers, and cannot choose one at run time. An array with an index that
-# the compiler does not know goes to the stack, however small it is. The disassembler tells the two
-# apart: it marks only true spills `SpillRefill`.
+# An instruction names its registers, and cannot choose one at run time. So an array with an index
+# that the compiler does not know goes to the stack, unless it is tiny. The disassembler tells the
+# two causes apart: it marks only true spills `SpillRefill`.
 
 # %% tags=["hide-input"]
 listing(codes, "spill_indexed")
@@ -194,11 +194,18 @@ observed(
     ),
     on=codes,
 )
+observed(
+    "four-counters-stay-in-registers",
+    "With four counters, the same source needs no local memory.",
+    lambda code: code.count("spill_four", "LDL", "STL"),
+    on=codes,
+    equals=0,
+)
 
 # %% [markdown]
 # ## Exercise
 #
-# Keep those counters in registers.
+# Keep all eight counters in registers.
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
 observed(

@@ -32,26 +32,36 @@ KEEP(spill_sweep, COUNT, CAP)
 KEEP(spill_none, 32, 64)
 KEEP(spill_capped, 32, 24)
 
-// No register is short here.
-extern "C" __global__ void spill_indexed(int* x) {
-  int counts[8] = {};
+// No register is short here. Of four values, how
+// many fall into the first one's bin?
+template <int kBins>
+__device__ void count(int* x) {
+  int counts[kBins] = {};
+  x += threadIdx.x;
   for (int k = 0; k < 4; ++k)
-    ++counts[x[threadIdx.x + 256 * k] & 7];
-  for (int b = 0; b < 8; ++b)
-    x[threadIdx.x + 256 * b] = counts[b];
+    ++counts[x[256 * k] & (kBins - 1)];
+  *x = counts[*x & (kBins - 1)];
 }
 
-// The exercise: the same, with every index known
-// to the compiler.
+extern "C" __global__ void spill_indexed(int* x) {
+  count<8>(x);
+}
+
+extern "C" __global__ void spill_four(int* x) {
+  count<4>(x);
+}
+
+// The exercise: eight bins again, with every
+// index known to the compiler.
 extern "C" __global__ void
 spill_compared(int* x) {
-  int counts[8] = {};
-  for (int k = 0; k < 4; ++k) {
-    int bin = x[threadIdx.x + 256 * k] & 7;
+  int counts[8] = {}, first = 0;
+  x += threadIdx.x;
+  for (int k = 0; k < 4; ++k)
     for (int b = 0; b < 8; ++b)
-      counts[b] += b == bin;
-  }
+      counts[b] += b == (x[256 * k] & 7);
   for (int b = 0; b < 8; ++b)
-    x[threadIdx.x + 256 * b] = counts[b];
+    first += b == (*x & 7) ? counts[b] : 0;
+  *x = first;
 }
 #endif

@@ -12,7 +12,7 @@ X = np.random.default_rng(0).integers(1, 100, 2048).astype(F)
 T = X[:256]
 # test_gpu_typed.py has these, and tests/measure/test_latency.py the last.
 TYPED = tuple(f"sass/{n}" for n in ("warps", "division", "tensor", "sgemm", "rows", "latency"))
-COUNTERS = "spill_indexed", "spill_compared"  # likewise in test_gpu_typed.py
+COUNTERS = "spill_indexed", "spill_four", "spill_compared"  # likewise in test_gpu_typed.py
 
 
 def stepped(trips, a, b=3, limit=np.inf):

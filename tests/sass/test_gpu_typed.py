@@ -83,10 +83,12 @@ def test_an_operation_is_as_exact_as_promised(run, rng, name):
         assert got.tolist() == wanted.tolist()
 
 
-@pytest.mark.parametrize("name", ["spill_indexed", "spill_compared"])
-def test_the_counters_count(run, rng, name):
-    x = rng.integers(64, size=(8, 256)).astype("i4")
-    assert run(name, x).tolist() == [(x[:4] % 8 == b).sum(axis=0).tolist() for b in range(8)]
+@pytest.mark.parametrize(
+    ("name", "bins"), [("spill_indexed", 8), ("spill_four", 4), ("spill_compared", 8)]
+)
+def test_the_counters_count(run, rng, name, bins):
+    x = rng.integers(64, size=(4, 256)).astype("i4")
+    assert run(name, x)[0].tolist() == (x % bins == x[0] % bins).sum(axis=0).tolist()
 
 
 # The words of an A of ones and a B of twos, how many products each sum has, and who runs it.
