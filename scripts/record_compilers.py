@@ -17,6 +17,7 @@ from warpbook.text import today, write_table
 
 RELEASES = {"older": "nvidia-cuda-nvrtc-cu12==12.9.86", "newer": "nvidia-cuda-nvrtc==13.5.79"}
 SWEEPS = Path(__file__).with_name("record_sweeps.py")
+LEFT_OUT = ("compilers", "audits")  # the chapter that reports this, and one about others' binaries
 SHOWN = [  # the listings that the chapter explains
     ("older", "add_checked", "sm_90a"),
     ("older", "tensor_chain", "sm_80"),
@@ -45,7 +46,7 @@ def listing_rows(others: Mapping[str, Trial]) -> Iterator[dict[str, object]]:
 
 def record(results: Path, work: Path) -> None:
     study = find_study("sass")
-    study = replace(study, chapters=[c for c in study.chapters if c.stem != "compilers"])
+    study = replace(study, chapters=[c for c in study.chapters if c.stem not in LEFT_OUT])
     print(f"Fetching {' and '.join(RELEASES.values())}", flush=True)
     libraries = {role: fetch(name, work / role) for role, name in RELEASES.items()}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:

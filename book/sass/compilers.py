@@ -303,7 +303,8 @@ hypothesis(
 # ## Limits
 #
 # The other releases' code was compiled and read, never run: nothing here says which is faster.
-# Claims about time are left out, and so is the numba-cuda kernel, which NVRTC does not compile.
+# Claims about time are left out. So are the numba-cuda kernel and the
+# [audited libraries](audits.ipynb), which NVRTC does not compile.
 #
 # A claim about a kernel that came out identical survives for free, and most of these kernels are
 # small. The checks were written from the book's listings, so one can fail on a new spelling of the
