@@ -31,6 +31,11 @@ def pytest_addoption(parser):
     parser.addoption("--need-gpu", action="store_true", help="fail, not skip, if there is no GPU")
 
 
+def pytest_collection_modifyitems(items):
+    """A build of the book takes minutes. Started last, it would leave the other workers idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("site"))
+
+
 def pytest_runtest_setup(item):
     for marker, probe in (("gpu", find_device), ("compiler", nvrtc.version)):
         if item.get_closest_marker(marker) and (reason := lacking(probe)):

@@ -59,6 +59,7 @@ def test_the_wheel_builds_the_book_elsewhere_with_no_cuda_package(tmp_path):
     (installed / "sitecustomize.py").write_text(
         "import sys\nsys.modules.update(dict.fromkeys(['cupy', 'cuda.core', 'numba', 'pynvml']))\n"
     )
+    python("-m", "compileall", "-q", installed)  # as pip would
     before = sorted(installed.rglob("*"))
     work.mkdir()
     environment = os.environ | {"PYTHONPATH": str(installed), "PYTHONDONTWRITEBYTECODE": "1"}

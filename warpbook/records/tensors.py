@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (lets safetensors hand bfloat16 to NumPy)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -59,6 +58,8 @@ def _read_npy(path: Path) -> NDArray[Any]:
 
 
 def _read_safetensors(path: Path, max_tensors: int, max_values: int) -> dict[str, NDArray[Any]]:
+    import ml_dtypes  # noqa: F401  (it lets NumPy take bfloat16, and is slow to import)
+
     with safe_open(path, "numpy") as file:
         slices = {name: file.get_slice(name) for name in sorted(file.keys())}
         shapes = {
