@@ -54,7 +54,7 @@ codes = [code for code in chapter.code(*files) if code.binding]
 # Its tables name each of the book's kernels by a hash of its encodings, so we can tell whether they
 # are still about today's.
 
-# %%
+# %% tags=["hide-input"]
 ROLES = ["older", "newer"]
 LENGTHS, DETAILS = ([f"{role}_{what}" for role in ROLES] for what in ("length", "detail"))
 kernels = chapter.results(

@@ -181,6 +181,7 @@ observed(
 # two causes apart: it marks only true spills `SpillRefill`.
 
 # %% tags=["hide-input"]
+source("kernels/sass/spills.cu", "count")
 listing(codes, "spill_indexed")
 observed(
     "an-unknown-index-goes-local",
