@@ -96,6 +96,7 @@ extern "C" __global__ void __launch_bounds__(kKeyTile)
   const int64_t before = int64_t(head) * chunk.all_blocks();
   for (int first = chunk.first_block; first < end; first += 16) {
     const int blocks[2] = {min(first + g, end - 1), min(first + g + 8, end - 1)};
+    const float q_units[2] = {units[before + blocks[0]], units[before + blocks[1]]};
     float d[4][4] = {};
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) {
@@ -112,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(kKeyTile)
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       if (first + g + 8 * r >= end) continue;
-      const float per_q_unit = __frcp_rn(units[before + blocks[r]]);
+      const float per_q_unit = __fdividef(1, q_units[r]);
       float c[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j) {

@@ -22,8 +22,8 @@ def quantize_rows(array: Any) -> tuple[Any, Any]:
 def rescale(sums: Any, row_scales: Any, column_scales: Any) -> Any:
     x = _matrix(sums, "int32", 4)
     out = x.empty(x.shape, "float16")
-    arguments = (x, row_scales, column_scales, out, *x.shape)
-    Kernel(_SOURCE, "rescale_sums").launch(ceil_div(x.size, 4 * 256), 256, *arguments)
+    arguments = (x, row_scales, column_scales, out, x.shape[1])
+    Kernel(_SOURCE, "rescale_sums").launch(x.shape[0], 256, *arguments)
     return out.array
 
 
