@@ -26,11 +26,11 @@ import numpy as np
 import pandas as pd
 
 from warpbook import InputError, SetupError, sass
-from warpbook.attention import bounds, gpu
-from warpbook.attention.reference import EXACT, Recipe
+from warpbook.attention import gpu
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.fp4 import probe
-from warpbook.measure import Call, Case, Contender, Near
+from warpbook.measure import Call, Contender
+from warpbook.measure.attending import attention_case
 from warpbook.measure.peers import attention as peers
 from warpbook.notebook import (
     Chapter,
@@ -148,28 +148,8 @@ def both_ways(twin_name, native_name, step, **options):
 
 
 # %%
-def case(batch, heads, tokens, dim, contenders, causal=False):
-    def make():
-        rng = np.random.default_rng()
-        q, k, v = rng.standard_normal((3, tokens, dim), np.float32).astype(BF16)
-        flip, flip_v = rng.choice(np.float32([-1, 1]), (2, batch, heads, 1, dim))
-        answers = {}
-        for name in {contender.answer for contender in contenders}:
-            recipe = EXACT if name == "exact" else Recipe(name)
-            value, bound = np.float32(bounds.with_bound(q, k, v, causal, recipe=recipe))
-            value = value * flip_v
-            answers[name] = [Near(value, np.broadcast_to(bound, value.shape), "bfloat16")]
-        return [
-            (x * signs).astype(BF16) for x, signs in [(q, flip), (k, flip), (v, flip_v)]
-        ], answers
-
-    name = f"nvfp4 {batch}x{heads}x{tokens}x{dim}{' causal' * causal}"
-    return Case(
-        name, make, contenders, input="standard normal; heads differ by signs", ceiling=False
-    )
-
-
-ladder = case(2, 16, length // 2, 128, [c for s in STEPS for c in both_ways(s, f"{s} native", s)])
+steps = [contender for s in STEPS for contender in both_ways(s, f"{s} native", s)]
+ladder = attention_case("nvfp4", (2, 16, length // 2, 128), False, steps)
 runs = chapter.measure("steps", [ladder])
 
 # %% [markdown]
@@ -521,7 +501,7 @@ def race(*shape, causal=False):
     ours = both_ways("portable", "native", "tuned", causal=causal)
     ours += both_ways("portable mxfp4", "native mxfp4", "tuned", causal=causal, format="mxfp4")
     operations = 4 * np.prod(shape, dtype=float) * shape[2] / (2 if causal else 1)
-    return case(*shape, [*ours, *peers.contenders(causal)], causal), operations
+    return attention_case("nvfp4", shape, causal, [*ours, *peers.contenders(causal)]), operations
 
 
 races = [

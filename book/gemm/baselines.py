@@ -17,7 +17,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from warpbook import InputError, gemm
+from warpbook import InputError
 from warpbook.attention import forms
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.gemm import gpu, paper, reference, tiles
@@ -90,7 +90,7 @@ def case(kind, m, n, k, contenders, **options):
     return Case(name, functools.partial(make, kind, m, n, k), contenders, input=words, **options)
 
 
-ours = Contender("mma", lambda a, b: [gemm.matmul(a, b.T)])
+ours = Contender("mma", lambda a, b: [gpu.by_mma_sync(a, b)])
 kernels = {
     "mma": tiles.Tiling(128, 128, 64, 64, 128, 3).kernel(gpu.types("uint8")),
     "paper": paper.kernel("int4_ptx_mma_k64"),

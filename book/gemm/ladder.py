@@ -19,7 +19,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from warpbook import InputError, gemm
+from warpbook import InputError
 from warpbook.attention import forms
 from warpbook.cuda import Kernel, Source
 from warpbook.gemm import gpu, paper, reference
@@ -107,7 +107,7 @@ def rung(kind, api, name):
         kernel = Kernel(Source("gemm/ladder.cu", switches), f"gemm_{name}")
         return Contender(label, functools.partial(gpu.product, kernel, out))
     if api == "mma":
-        return Contender(label, lambda a, b: [gemm.matmul(a, b.T)])
+        return Contender(label, lambda a, b: [gpu.by_mma_sync(a, b)])
     return Contender(
         label,
         lambda a, b, tiles: gpu.product(Tiling(*tiles).kernel(switches), out, a, b),

@@ -17,7 +17,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from warpbook import InputError, gemm
+from warpbook import InputError
 from warpbook.gemm import gpu, layer, reference, tiles
 from warpbook.measure import Case, Contender, Near
 from warpbook.measure.peers import gemm as peers
@@ -139,7 +139,7 @@ def product(a, b, out_dtype, switch, *scales):
 
 def apart(x, w, a, b, b_scales):
     codes, scales = layer.quantize_rows(x)
-    return [layer.rescale(gemm.matmul(codes, b.T), scales, b_scales)]
+    return [layer.rescale(gpu.by_mma_sync(codes, b), scales, b_scales)]
 
 
 def fused(x, w, a, b, b_scales):
@@ -148,14 +148,14 @@ def fused(x, w, a, b, b_scales):
 
 
 contenders = [
-    Contender("FP16", lambda x, w, *_: [gemm.matmul(x, w.T)]),
+    Contender("FP16", lambda x, w, *_: [gpu.by_mma_sync(x, w)]),
     Contender(
         "FP16, summed in FP16",
         lambda x, w, *_: product(x, w, "float16", "HALF_SUMS"),
         answer="half",
     ),
     Contender(
-        "INT8, the product alone", lambda x, w, a, b, _: [gemm.matmul(a, b.T)], answer="sums"
+        "INT8, the product alone", lambda x, w, a, b, _: [gpu.by_mma_sync(a, b)], answer="sums"
     ),
     Contender("INT8, three kernels", apart, answer="int8"),
     Contender("INT8, rescaling fused", fused, answer="int8"),

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from warpbook.measure.chains import CHAINS
-from warpbook.measure.latency import KINDS, LENGTHS, cycles, latency_case
+from warpbook.measure.latency import KINDS, LENGTHS, chain_calls, cycles, latency_case
 from warpbook.notebook import (
     COLOURS,
     Chapter,
@@ -191,6 +191,12 @@ show(
     key="latency_cycles",
 )
 glue("latency_count", len(CHAINS))
+
+# %%
+ODD = ["ffma", "imad_hi", "hmma", "imma", "hmma_sp", "imma_sp"]
+REASONS = ["wait", "selected", "dispatch_stall", "math_pipe_throttle"]
+METRICS = ["sm__cycles_active.max", *(f"smsp__warps_issue_stalled_{r}.sum" for r in REASONS)]
+counters = chapter.counters("cycles", [call for name in ODD for call in chain_calls(name)], METRICS)
 
 # %% [markdown]
 # ## Other architectures

@@ -12,6 +12,10 @@
 #define STAGES 4
 #endif
 
+#ifndef TURNS
+#define TURNS 12
+#endif
+
 constexpr int kGroups = GROUPS;
 static_assert(kGroups <= 3 && STAGES >= 2,
               "a causal warpgroup may end one tile early, and no more");
@@ -25,6 +29,7 @@ using Stages = Ring<Stage, STAGES>;
 struct Shared {
   Queries queries[kGroups];
   Stages ring;
+  Barrier turns[4 * kGroups];
 };
 
 __device__ void produce(const Attention& a, Shared& smem) {
@@ -52,7 +57,10 @@ __device__ void produce(const Attention& a, Shared& smem) {
   }
 }
 
-__device__ void consume(const Attention& a, Shared& smem, int group) {
+__device__ void consume(const Attention& a, Shared& smem, int warp) {
+  const int group = warp / 4;
+  Barrier &turn = smem.turns[warp], &next = smem.turns[(warp + 4) % (4 * kGroups)];
+  uint32_t parity = group == 0;
   const Share<kGroups> share(a.chunk, group);
   const int count = share.tiles(a);
   Softmax softmax(a, share);
@@ -73,15 +81,26 @@ __device__ void consume(const Attention& a, Shared& smem, int group) {
     Weights weights;
     if constexpr (kCorrected) softmax.correct(scores, stage.corrections[group]);
     if (last) softmax.mask(scores, share.row(), a.chunk.keys, (count - 1) * kKeys);
+    softmax.find_tops(scores);
+    if (TURNS) pin(softmax.top), turn.wait(parity), pin(softmax.top), parity ^= 1;
     softmax.weigh(weights, scores);
 
     TileSums sums;
-    pin(weights), wgmma_fence();
+    pin(weights);
+    if constexpr (TURNS >= 4) {
+      uint32_t all = ~0u;
+#pragma unroll
+      for (int i = 0; i < TURNS; ++i) all &= weights[i];
+      if (all != ~0u && threadIdx.x % 32 == 0) next.arrive();
+    }
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kKeys / 32; ++step) {
       wgmma(e4m3{}, Columns<kDim + 8>{}, sums, weights + 4 * step, v + 2 * step, step > 0);
     }
-    wgmma_commit(), wgmma_wait<0>(), pin(sums);
+    wgmma_commit();
+    if (TURNS == 3 && elected()) next.arrive();
+    wgmma_wait<0>(), pin(sums);
     if (elected()) smem.ring.empty[at.stage].arrive();
     softmax.add(sums);
   };
@@ -99,11 +118,12 @@ extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
     hopper_attention(const __grid_constant__ Attention a) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index();
+  if (threadIdx.x < 4 * kGroups) smem.turns[threadIdx.x].init(1);
   if (threadIdx.x == 0) smem.ring.init(4 * kGroups);
   __syncthreads();
   if (warp < 4 * kGroups) {
     if constexpr (kGroups > 1) grow_to<kGroups == 2 ? 232 : 160>();
-    consume(a, smem, warp / 4);
+    consume(a, smem, warp);
   } else {
     if constexpr (kGroups > 1) shrink_to<32>();
     if (warp == 4 * kGroups && elected()) produce(a, smem);

@@ -8,11 +8,12 @@
 #define CLUSTER 2
 #define BAND 8
 #define BUFFERS 2  // of each warp, for C. With none it is stored from registers.
+#define HELD 4     // boxes of C that wait in registers for the next tile
 #endif
 
 struct Tuned : Chosen {
   static constexpr int kBlockM = BLOCK_M, kBlockN = BLOCK_N, kStages = STAGES;
-  static constexpr int kCluster = CLUSTER, kBand = BAND, kBuffers = BUFFERS;
+  static constexpr int kCluster = CLUSTER, kBand = BAND, kBuffers = BUFFERS, kHeld = HELD;
   static constexpr bool kPersistent = true;
 };
 

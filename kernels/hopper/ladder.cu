@@ -4,7 +4,7 @@
 
 struct Tma : Chosen {
   static constexpr int kBlockM = 128, kBlockN = 256, kStages = 4, kBand = 16;
-  static constexpr int kCluster = 1, kBuffers = 0;
+  static constexpr int kCluster = 1, kBuffers = 0, kHeld = 0;
   static constexpr bool kWgmma = false, kPipelined = false, kPersistent = false;
 };
 struct Wgmma : Tma {

@@ -68,6 +68,7 @@ extern "C" __global__ void __launch_bounds__(128) portable_attention(Attention a
     multiply<kDim / 32>(scores, q, tile_smem.k);
     if constexpr (kCorrected) softmax.correct(scores, corrections_smem);
     if (tile == count - 1) softmax.mask(scores, share.row(), a.chunk.keys, tile * kKeys);
+    softmax.find_tops(scores);
     softmax.weigh(weights, scores);
     multiply<kKeys / 32>(sums, weights, tile_smem.v);
     softmax.add(sums);

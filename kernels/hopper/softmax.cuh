@@ -99,18 +99,24 @@ struct Softmax {
     }
   }
 
-  // The second product's A. A row's largest weight so far becomes 448. Its logit is rounded down
-  // and the shift up, so that however large the logits are, the top one keeps a weight.
-  __device__ void weigh(Weights& p, TileScores& s) {
+  // Each row's largest logit so far. Four chains of maxima, so that no step waits for the last.
+  __device__ void find_tops(TileScores& s) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float peak = score_of(s, r, 0, 0);
+      float peaks[2] = {score_of(s, r, 0, 0), score_of(s, r, 0, 1)};
 #pragma unroll
-      for (int i = 1; i < kKeys / 4; ++i) peak = fmaxf(peak, score_of(s, r, i / 4, i % 4));
+      for (int i = 2; i < kKeys / 4; ++i)
+        peaks[i % 2] = fmaxf(peaks[i % 2], score_of(s, r, i / 4, i % 4));
+      const float peak = fmaxf(peaks[0], peaks[1]);
       const float raised =
           fmaxf(top[r], __fmul_rd(max_with_lane(max_with_lane(peak, 1), 2), to_logit));
       shrink[r] = ex2(top[r] - raised), top[r] = raised;
     }
+  }
+
+  // The second product's A. A row's largest weight so far becomes 448. Its logit was rounded down
+  // and the shift is rounded up, so that however large the logits are, the top one keeps a weight.
+  __device__ void weigh(Weights& p, TileScores& s) const {
 #pragma unroll
     for (int i = 0; i < kKeys / 8; ++i) {
       constexpr float kLog448 = 8.80735492f;

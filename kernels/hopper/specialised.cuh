@@ -2,7 +2,12 @@
 #pragma once
 
 #include "epilogue.cuh"
+#include "overlap.cuh"
 #include "products.cuh"
+
+#ifndef SPACING
+#define SPACING 4
+#endif
 
 template <class C>
 struct Specialised {
@@ -10,7 +15,7 @@ struct Specialised {
   static constexpr int kWarps = C::kBlockM / 16;      // that multiply
   static constexpr int kThreads = 32 * kWarps + 128;  // registers move between whole warpgroups
   struct Shared {
-    Outbox<C::kBuffers ? C::kBuffers : 1> outboxes[kWarps];
+    typename Outbox<C>::Buffers buffers[kWarps];
     Stages ring;
   };
 
@@ -41,6 +46,7 @@ struct Specialised {
   __device__ static void consume(const Operands& p, Shared& smem, int warp) {
     typename Stages::Place at;
     ByWgmma<C> product(warp);
+    Outbox<C> outbox{smem.buffers[warp]};
     const Schedule<C> schedule(p);
 #pragma unroll 1
     for (int tile = schedule.first(); tile < schedule.tiles(); tile = schedule.after(tile)) {
@@ -51,16 +57,21 @@ struct Specialised {
         product.start(smem.ring.stages[at.stage], k > 0);
         product.template wait<1>();
         if (k > 0) release(smem.ring.empty[last]);
+        if constexpr (C::kHeld > 0) {
+          if (k % SPACING == SPACING - 1 && outbox.holds()) outbox.put_next(p);
+        }
       }
+      if constexpr (C::kHeld > 0) outbox.put_the_rest(p);
       const int2 corner = schedule.corner(tile);  // it divides, so while the last product runs
       product.template wait<0>();
       release(smem.ring.empty[last]);
       if constexpr (C::kBuffers > 0) {
-        smem.outboxes[warp].send(p, corner.x + 16 * warp, corner.y, product.sums);
+        outbox.send(p, {corner.x + 16 * warp, corner.y}, product.sums);
       } else {
         product.store(p, corner);
       }
     }
+    if constexpr (C::kHeld > 0) outbox.put_the_rest(p);
     if constexpr (C::kBuffers > 0) wait_for_stores<0>();
   }
 
@@ -70,6 +81,7 @@ struct Specialised {
     __builtin_assume(p.depth > 0);  // or the compiler may wait after each wgmma
     if (threadIdx.x == 0) smem.ring.init(kWarps * C::kCluster);
     C::kCluster > 1 ? sync_cluster() : __syncthreads();
+    take_turn();
     if (warp < kWarps) {
       if constexpr (kThreads > 256) grow_to<232>();
       consume(p, smem, warp);

@@ -70,6 +70,7 @@ __device__ void pin(Word (&d)[kCount]) {
                  : "l"(a), "l"(b), "r"(int(add)));                                                 \
   }
 #define EACH_WIDTH(T, Sum, R, form, rest)                        \
+  FROM_SHARED(T, Sum, R, form, rest, 64, 32, "%32, %33", "%34")  \
   FROM_SHARED(T, Sum, R, form, rest, 128, 64, "%64, %65", "%66") \
   FROM_SHARED(T, Sum, R, form, rest, 256, 128, "%128, %129", "%130")
 EACH_WIDTH(f16, float, "+f", "k16.f32", ", 1, 1, 0, 0")

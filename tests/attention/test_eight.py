@@ -107,10 +107,12 @@ def test_odd_lengths_and_groups(gpu, draw, dim, dtype, causal, format, portable)
         ((129, 65), (6, 2), ()),
         ((63, 257), (9, 9), ()),
         ((391, 127), (2, 1), ()),
-        ((771, 771), (1, 1), ()),
     ]:
         x = draw(*lengths, dim, heads, batch, dtype)
         assert outside(gpu, x, causal, format=format, portable=portable) == 0, lengths
+    # The mean of many rows of V is small beside the bound. Sharper weights keep it large.
+    x = draw(771, 771, dim, (1, 1), (), dtype)
+    assert outside(gpu, x, causal, 2 * dim**-0.5, format, portable=portable) == 0
 
 
 @pytest.mark.gpu

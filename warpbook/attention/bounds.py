@@ -18,6 +18,7 @@ _PLACE = 2.0**-23  # tensor cores truncate, so an addition can lose float32's wh
 _ADDITIONS = 18 / 16  # a step of k16 has 16 products, the accumulator and a final cut
 _EXP = 2.0**-16  # ex2, lg2, and the roundings of their arguments, which are below 128
 _E4M3_NORMAL = 2.0**-6  # the smallest
+_NORMS = 8  # by Hoeffding's inequality, under one sum in 10^13 is as many times its terms' norm
 _WIDEST = 2.0**-5  # an eta up to this leaves a block only two scales to choose from
 
 
@@ -28,15 +29,17 @@ def with_bound(
     causal: bool = False,
     scale: float | None = None,
     recipe: Recipe = Recipe(),
+    random_signs: bool = False,
 ) -> tuple[Array, Array]:
     """The reference's output, and the bound for a kernel that writes it in the type of `q`.
 
-    With `reference.EXACT`, the bound is for a kernel that rounds P to that type too.
+    With `reference.EXACT`, the bound is for a kernel that rounds P to that type too. With
+    `random_signs`, which V must then have, the weights' changes are taken not to add up.
     """
     limits = ml_dtypes.finfo(q.dtype)
     rounding = float(limits.eps) / 2
     output, bound = reference.for_each_block(
-        lambda block: _bound(block, rounding), q, k, v, causal, scale, recipe
+        lambda block: _bound(block, rounding, random_signs), q, k, v, causal, scale, recipe
     )
     return output, bound + rounding * (abs(output) + bound) + float(limits.smallest_subnormal)
 
@@ -69,7 +72,7 @@ def weight_changes(p: Array, rounded: Array, eta: Array, recipe: Recipe) -> Arra
     return change
 
 
-def _bound(block: Block, rounding: float) -> Array:
+def _bound(block: Block, rounding: float, random_signs: bool) -> Array:
     p, factors = block.weights()
     rounded, eta = reference.round_weights(p, block.recipe), logit_error(block)[:, None, None]
     if block.recipe.format is None:
@@ -84,6 +87,8 @@ def _bound(block: Block, rounding: float) -> Array:
     output = weights @ block.v / total
     # Weights w + d move the output by sum(d * (v - output)) / sum(w + d).
     moved = change @ abs(block.v)
+    if random_signs:
+        moved = np.minimum(moved, _NORMS * np.sqrt(change**2 @ block.v**2))
     if block.recipe.fp8_p:
         cut = _cut_from_second_product(block, rounded, factors, np.hstack([moved, lost]))
         moved, lost = moved + cut[:, :-1], lost + cut[:, -1:]

@@ -27,6 +27,7 @@ class Tuning:
 
     groups: int = 3
     stages: int = 4
+    turns: int = 12
     portable: bool = False
     workspace_bytes: int = gpu.Tuning.workspace_bytes
 
@@ -41,23 +42,31 @@ def attention(
     tuning: Tuning = Tuning(),
 ) -> Any:
     """With Q, K and V in `format`, "mxfp4" or "fp8", and the weights in FP8."""
-    first = supported_view(query)
-    with first.callers_stream():
-        out = first.empty(first.shape, first.dtype)
-        if out.size == 0 or key.shape[-2] == 0:
-            out.clear()
-            return out.array
-        q, k, v = map(gpu.four_axes, (query, key, value))
-        scale = q.shape[-1] ** -0.5 if scale is None else scale
+
+    def pack_and_attend(q: View, k: View, v: View, out: View, scale: float) -> None:
         packed, _ = pack(q, k, v, format, math.copysign(1, scale))
-        fused = _kernel(q, causal, format, tuning)
-        groups, threads, shared_bytes = fused.shape(find_device(q.device).arch)
-        corrector = None if format == "fp8" else _surveyor(q)
-        work = gpu.problems(corrector, packed, q, k, out, scale, tuning.workspace_bytes)
-        for heads, blocks, problem in work:
-            grid = heads * ceil_div(2 * blocks, groups)
-            fused.launch(grid, threads, problem, shared_bytes=shared_bytes)
-    return out.array
+        attend(packed, q, k, out, scale, causal, format, tuning)
+
+    return gpu.into_new_output(pack_and_attend, query, key, value, scale)
+
+
+def attend(
+    packed: gpu.Packed,
+    q: View,
+    k: View,
+    out: View,
+    scale: float,
+    causal: bool,
+    format: str,
+    tuning: Tuning = Tuning(),
+) -> None:
+    fused = _kernel(q, causal, format, tuning)
+    groups, threads, shared_bytes = fused.shape(find_device(q.device).arch)
+    corrector = None if format == "fp8" else _surveyor(q)
+    work = gpu.problems(corrector, packed, q, k, out, scale, tuning.workspace_bytes)
+    for heads, blocks, problem in work:
+        grid = heads * ceil_div(2 * blocks, groups)
+        fused.launch(grid, threads, problem, shared_bytes=shared_bytes)
 
 
 def count_misfits(query: Any, key: Any, value: Any) -> int:
@@ -107,5 +116,5 @@ def _kernel(q: View, causal: bool, format: str, tuning: Tuning) -> Kernel:
     switches = (*_switches(q), ("FP8", int(format == "fp8")), ("CAUSAL", int(causal)))
     if tuning.portable or find_device(q.device).capability != (9, 0):
         return Kernel(Source("hopper/portable.cu", switches), "portable_attention")
-    knobs = ("GROUPS", tuning.groups), ("STAGES", tuning.stages)
+    knobs = ("GROUPS", tuning.groups), ("STAGES", tuning.stages), ("TURNS", tuning.turns)
     return Kernel(Source("hopper/attention.cu", (*switches, *knobs)), "hopper_attention")

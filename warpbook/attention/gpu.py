@@ -1,7 +1,7 @@
 """Launching the pre-pass and the fused kernel. kernels/attention/panels.cuh has their layouts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,21 +57,32 @@ def attention(
     format: str = "nvfp4",
     tuning: Tuning = Tuning(),
 ) -> Any:
+    def attend(q: View, k: View, v: View, out: View, scale: float) -> None:
+        prepass, fused, shared_bytes = _build(q, causal, format, tuning)
+        packed = pack(prepass, q, k, v, math.copysign(1, scale))
+        work = problems(prepass, packed, q, k, out, scale, tuning.workspace_bytes)
+        for heads, blocks, problem in work:
+            fused.launch(heads * blocks, tuning.threads, problem, shared_bytes=shared_bytes)
+
+    return into_new_output(attend, query, key, value, scale)
+
+
+def into_new_output(
+    attend: Callable[[View, View, View, View, float], None],
+    query: Any,
+    key: Any,
+    value: Any,
+    scale: float | None,
+) -> Any:
+    """Call `attend` on the caller's stream, with four axes, the output and the scale."""
     first = supported_view(query)
     with first.callers_stream():
         out = first.empty(first.shape, first.dtype)
         if out.size == 0 or key.shape[-2] == 0:
             out.clear()
-            return out.array
-        q, k, v = map(four_axes, (query, key, value))
-        scale = q.shape[-1] ** -0.5 if scale is None else scale
-        prepass, fused, shared_bytes = _build(q, causal, format, tuning)
-        packed = pack(prepass, q, k, v, math.copysign(1, scale))
-
-        for heads, blocks, problem in problems(
-            prepass, packed, q, k, out, scale, tuning.workspace_bytes
-        ):
-            fused.launch(heads * blocks, tuning.threads, problem, shared_bytes=shared_bytes)
+        else:
+            q, k, v = map(four_axes, (query, key, value))
+            attend(q, k, v, out, q.shape[-1] ** -0.5 if scale is None else scale)
     return out.array
 
 

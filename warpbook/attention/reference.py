@@ -134,13 +134,18 @@ def count_misfits(q: Array, k: Array, v: Array) -> int:
 
     def count(x: Array, smooth: bool = True) -> int:
         rest = x.astype(np.float32) - (_mean(x) if smooth else np.float32(0))
-        amax = block_maxima(abs(rest) / np.float32(_unit(x) * CONTAINER), "mxfp4")
+        amax = block_maxima(abs(rest) / np.float32(container_unit(x)), "mxfp4")
         return int(((amax > 0) & (fp4.mxfp4_scales(amax, "even")[1] > 2**8)).sum())
 
     queries, keys, values = (x.reshape(-1, *x.shape[-2:]) for x in (q, k, v))
     firsts = range(0, q.shape[-2], QUERY_BLOCK)
     blocks = (head[first : first + QUERY_BLOCK] for head in queries for first in firsts)
     return sum(map(count, [*blocks, *keys])) + sum(count(x.T, smooth=False) for x in values)
+
+
+def container_unit(x: Array) -> float:
+    """What a one in E4M3 stands for, in this tensor."""
+    return CONTAINER * _unit(x)
 
 
 def round_weights(p: Array, recipe: Recipe, largest: Array | None = None) -> Array:

@@ -11,14 +11,15 @@ from warpbook.cuda.copies import aligned_rows
 from warpbook.cuda.launch import as_struct
 from warpbook.errors import SetupError
 from warpbook.fp4.formats import ceil_div
-from warpbook.gemm import tiles
+from warpbook.gemm import hopper, tiles
 from warpbook.gemm.tiles import Switches
 
 # A uint8 holds two INT4 values. Only the study multiplies those.
 _INPUTS = {"bfloat16": "IN_BF16", "int8": "IN_S8", "uint8": "IN_S4"}
 
 
-def matmul(a: Any, b: Any, out_dtype: str) -> Any:
+def matmul(a: Any, b: Any, out_dtype: str, portable: bool = False) -> Any:
+    """With `portable` it uses mma.sync, even on a card that has wgmma."""
     first = supported_view(a)
     with first.callers_stream():
         out = first.empty((*first.shape[:-1], b.shape[1]), out_dtype)
@@ -27,9 +28,19 @@ def matmul(a: Any, b: Any, out_dtype: str) -> Any:
             return out.array
         x = aligned_rows(first if a.ndim == 2 else View.of(a.reshape(-1, a.shape[-1])))
         w = aligned_rows(View.of(b.T))
-        tiling = tiles.choose(find_device(x.device), x.shape[0], w.shape[0], x.dtype)
-        launch(tiling.kernel(types(x.dtype, out_dtype)), x, w, out)
+        c = out if a.ndim == 2 else View.of(out.array.reshape(x.shape[0], -1))
+        device, switches = find_device(x.device), types(x.dtype, out_dtype)
+        if not portable and (tiling := hopper.choose(device, x, w, c)):
+            hopper.launch(tiling.kernel(switches), x, w, c, overlap=True)
+        else:
+            launch(tiles.choose(device, x.shape[0], w.shape[0], x.dtype).kernel(switches), x, w, c)
     return out.array
+
+
+def by_mma_sync(a: Any, b: Any) -> Any:
+    """A (M, K) times B (N, K), as `matmul` computes it on every card without wgmma."""
+    dtype = View.of(a).dtype
+    return matmul(a, b.T, "int32" if dtype == "int8" else dtype, portable=True)
 
 
 def types(dtype: str, out_dtype: str = "") -> Switches:

@@ -1,9 +1,9 @@
 """Launching the products of kernels/hopper, which take their operands through tensor maps."""
 
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
 
-from warpbook.cuda import Kernel, Source, find_device, maps
+from warpbook.cuda import Device, Kernel, Source, find_device, maps
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.launch import as_struct
 from warpbook.errors import InputError
@@ -24,21 +24,47 @@ class Tiling:
     cluster: int = 2
     band: int = 8
     buffers: int = 2
+    held: int = 4
 
     def kernel(self, types: Switches) -> Kernel:
         switches = zip((field.name.upper() for field in fields(self)), astuple(self), strict=True)
         return Kernel(Source("hopper/gemm.cu", (*types, *switches)), "hopper_gemm")
 
 
-def product(kernel: Kernel, out_dtype: str, a: Any, b: Any) -> list[Any]:
+# With each, its speed against the fastest on a full H100.
+TILINGS = {
+    Tiling(): 1.0,
+    Tiling(128, 256, 4, 1, 16): 0.98,
+    Tiling(128, 128, 6, 1, 16): 0.95,
+    Tiling(64, 128, 8, 1, 16): 0.68,
+    Tiling(64, 64, 12, 1, 16, 1): 0.52,
+}
+
+
+def choose(device: Device, a: View, b: View, c: View) -> Tiling | None:
+    """The tiling whose busiest multiprocessor should finish first, if these kernels can serve."""
+    (m, n), few_rows = c.shape, 32
+    if device.capability != (9, 0) or m <= few_rows or not (maps.can_map(a) and maps.can_map(b)):
+        return None
+
+    def cost(tiling: Tiling) -> float:
+        clusters = ceil_div(m, tiling.block_m * tiling.cluster) * ceil_div(n, tiling.block_n)
+        waves = ceil_div(clusters, device.multiprocessors // tiling.cluster)
+        return waves * tiling.block_m * tiling.block_n / TILINGS[tiling]
+
+    best = min(TILINGS, key=cost)
+    return best if maps.can_map(c) else replace(best, buffers=0, held=0)
+
+
+def product(kernel: Kernel, out_dtype: str, a: Any, b: Any, overlap: bool = False) -> list[Any]:
     """Any of the study's kernels, on A (M, K) and B (N, K)."""
     x, w = View.of(a), View.of(b)
     out = x.empty((x.shape[0], w.shape[0]), out_dtype)
-    launch(kernel, x, w, out)
+    launch(kernel, x, w, out, overlap)
     return [out.array]
 
 
-def launch(kernel: Kernel, a: View, b: View, c: View) -> None:
+def launch(kernel: Kernel, a: View, b: View, c: View, overlap: bool = False) -> None:
     device = find_device(a.device)
     rows, columns, threads, shared_bytes, cluster, persistent, buffers = kernel.shape(device.arch)
     boxes = [(a, rows), (b, columns // cluster), *[(c, _WARP_ROWS)] * bool(buffers)]
@@ -51,4 +77,4 @@ def launch(kernel: Kernel, a: View, b: View, c: View) -> None:
     if persistent:  # no more than finish as soon: the fewer, the more of L2 each has
         clusters = ceil_div(clusters, ceil_div(clusters, device.multiprocessors // cluster))
     operands = as_struct(_OPERANDS, encoded, c.pointer, m, n, depth)
-    kernel.launch(clusters * cluster, threads, operands, shared_bytes=shared_bytes)
+    kernel.launch(clusters * cluster, threads, operands, shared_bytes=shared_bytes, overlap=overlap)

@@ -46,6 +46,9 @@ class Within:
         bits = View.of(output).bits().copy()
         if self.dtype == "bfloat16":
             values = (bits.astype(np.uint32) << 16).view(np.float32)
+        elif self.dtype == "float8_e4m3fn":
+            codes = np.arange(256, dtype=np.uint8).view(numpy_dtype(self.dtype))
+            values = upload(codes.astype(np.float32))[bits]
         else:
             values = bits.view(self.dtype)
         if wrong := values.size - int((abs(values - self._value) <= self._bound).sum()):

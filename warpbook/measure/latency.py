@@ -13,6 +13,7 @@ from warpbook.cuda.arrays import View
 from warpbook.cuda.disassemble import disassemble
 from warpbook.measure.cases import Answers, Arrays, Case, Contender
 from warpbook.measure.chains import CHAINS
+from warpbook.measure.profiling import Call
 
 SOURCE = Source("sass/latency.cu")
 LENGTHS, TRIPS = (32, 64), 4096
@@ -41,13 +42,22 @@ def latency_case(name: str) -> Case:
             chains, threads = KINDS[kind]
             total = chains * chain.after(TRIPS * length // chains) % (1 << chain.bits)
             answers[label] = [np.full(threads, total, np.uint64)]
-        return [np.tile(np.array(chain.operands, np.uint64), KINDS["stream"].threads)], answers
+        return _operands(name), answers
 
     runs = {label: functools.partial(_loop, name, *loop) for label, loop in loops.items()}
     runs |= {f"spin {n}": functools.partial(_spin, n) for n in SPINS}
     contenders = [Contender(label, run, answer=label) for label, run in runs.items()]
     options: dict[str, Any] = {"cold": True, "ceiling": False, "rounds": 9}
     return Case(chain.mnemonic, make, contenders, input="fixed operands", **options)
+
+
+def chain_calls(name: str) -> list[Call]:
+    """An instruction's chain in both lengths, for the profiler."""
+    make = functools.partial(_operands, name)
+    return [
+        Call(f"op_{name}_chain_{n}", functools.partial(_loop, name, "chain", n), make)
+        for n in LENGTHS
+    ]
 
 
 def cycles(us: Callable[[str, str], float], mnemonic: str, kind: str) -> float:
@@ -110,6 +120,10 @@ def _apart(kernel: sass.Kernel, mnemonic: str) -> int:
     place, writers = {n: step for step, n in enumerate(own)}, sass.dataflow(kernel).writers
     needed = ((n, by) for n in own for each in writers[n].values() for by in each if by in place)
     return min(((place[n] - place[by] - 1) % len(own) + 1 for n, by in needed), default=0)
+
+
+def _operands(name: str) -> Arrays:
+    return [np.tile(np.array(CHAINS[name].operands, np.uint64), KINDS["stream"].threads)]
 
 
 def _loop(name: str, kind: str, length: int, x: Any) -> list[Any]:

@@ -10,6 +10,7 @@ PACKAGES = {
     "torch": "torch",
     "triton": "triton",
     "cublas": "nvidia-cublas",
+    "cudnn-frontend": "nvidia-cudnn-frontend",
     "cutlass": "nvidia-cutlass",
     "humming": "humming-kernels",
 }
