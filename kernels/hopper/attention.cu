@@ -11,9 +11,9 @@
 #ifndef STAGES
 #define STAGES 4
 #endif
-
-#ifndef TURNS
-#define TURNS 12
+#ifndef TURN
+#define TURN \
+  12  // a warp passes its turn on after so many sixteenths of its weights; 0 has no turns
 #endif
 
 constexpr int kGroups = GROUPS;
@@ -57,10 +57,29 @@ __device__ void produce(const Attention& a, Shared& smem) {
   }
 }
 
+// A scheduler has one warp of each warpgroup. Left alone, they fall into step, and all want the
+// same unit at once. So they take turns at the exponentials, and the rest of their work spreads
+// out.
+struct Turn {
+  Barrier &own, &next;
+  uint32_t parity;
+
+  __device__ Turn(Barrier* turns_smem, int warp)
+      : own(turns_smem[warp]), next(turns_smem[(warp + 4) % (4 * kGroups)]), parity(warp < 4) {}
+  __device__ void take(float (&tops)[2]) { pin(tops), own.wait(parity), pin(tops), parity ^= 1; }
+  // The test always passes, since weights have no sign. It holds the signal back until that many
+  // exist: the compiler moves arithmetic across any barrier.
+  __device__ void pass(const Weights& weights) {
+    uint32_t all = ~0u;
+#pragma unroll
+    for (int i = 0; i < TURN; ++i) all &= weights[i];
+    if (all != ~0u && threadIdx.x % 32 == 0) next.arrive();
+  }
+};
+
 __device__ void consume(const Attention& a, Shared& smem, int warp) {
   const int group = warp / 4;
-  Barrier &turn = smem.turns[warp], &next = smem.turns[(warp + 4) % (4 * kGroups)];
-  uint32_t parity = group == 0;
+  Turn turn(smem.turns, warp);
   const Share<kGroups> share(a.chunk, group);
   const int count = share.tiles(a);
   Softmax softmax(a, share);
@@ -82,25 +101,18 @@ __device__ void consume(const Attention& a, Shared& smem, int warp) {
     if constexpr (kCorrected) softmax.correct(scores, stage.corrections[group]);
     if (last) softmax.mask(scores, share.row(), a.chunk.keys, (count - 1) * kKeys);
     softmax.find_tops(scores);
-    if (TURNS) pin(softmax.top), turn.wait(parity), pin(softmax.top), parity ^= 1;
+    if constexpr (TURN) turn.take(softmax.top);
     softmax.weigh(weights, scores);
+    pin(weights);
+    if constexpr (TURN) turn.pass(weights);
 
     TileSums sums;
-    pin(weights);
-    if constexpr (TURNS >= 4) {
-      uint32_t all = ~0u;
-#pragma unroll
-      for (int i = 0; i < TURNS; ++i) all &= weights[i];
-      if (all != ~0u && threadIdx.x % 32 == 0) next.arrive();
-    }
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kKeys / 32; ++step) {
       wgmma(e4m3{}, Columns<kDim + 8>{}, sums, weights + 4 * step, v + 2 * step, step > 0);
     }
-    wgmma_commit();
-    if (TURNS == 3 && elected()) next.arrive();
-    wgmma_wait<0>(), pin(sums);
+    wgmma_commit(), wgmma_wait<0>(), pin(sums);
     if (elected()) smem.ring.empty[at.stage].arrive();
     softmax.add(sums);
   };

@@ -14,6 +14,7 @@ from warpbook.cuda.arrays import View, to_host
 from warpbook.fp4.formats import ceil_div
 
 _ROWS_OF_ONES = 8
+_TURNS = {"mxfp4": 12, "fp8": 8}
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,14 @@ class Tuning:
     """The switches of kernels/hopper/attention.cu.
 
     Attributes:
+        turn: If None, the best for the format.
         portable: Use mma.sync, even on a card that has wgmma.
         workspace_bytes: The most for the corrections, unless one block of Q alone needs more.
     """
 
     groups: int = 3
     stages: int = 4
-    turns: int = 12
+    turn: int | None = None
     portable: bool = False
     workspace_bytes: int = gpu.Tuning.workspace_bytes
 
@@ -116,5 +118,6 @@ def _kernel(q: View, causal: bool, format: str, tuning: Tuning) -> Kernel:
     switches = (*_switches(q), ("FP8", int(format == "fp8")), ("CAUSAL", int(causal)))
     if tuning.portable or find_device(q.device).capability != (9, 0):
         return Kernel(Source("hopper/portable.cu", switches), "portable_attention")
-    knobs = ("GROUPS", tuning.groups), ("STAGES", tuning.stages), ("TURNS", tuning.turns)
+    turn = _TURNS[format] if tuning.turn is None else tuning.turn
+    knobs = ("GROUPS", tuning.groups), ("STAGES", tuning.stages), ("TURN", turn)
     return Kernel(Source("hopper/attention.cu", (*switches, *knobs)), "hopper_attention")
