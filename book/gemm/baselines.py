@@ -19,10 +19,10 @@ import pandas as pd
 
 from warpbook import InputError
 from warpbook.attention import forms
-from warpbook.cuda.arrays import numpy_dtype
-from warpbook.gemm import gpu, paper, reference, tiles
-from warpbook.measure import Case, Contender, Near
+from warpbook.gemm import gpu, paper, tiles
+from warpbook.measure import Contender
 from warpbook.measure.cases import STREAMING
+from warpbook.measure.multiplying import gemm_case, operations
 from warpbook.measure.peers import gemm as peers
 from warpbook.measure.rates import rate_case
 from warpbook.notebook import (
@@ -59,35 +59,13 @@ chapter = Chapter("gemm")
 # ## Squares
 
 # %%
-DTYPES = {"f16": "float16", "bf16": "bfloat16", "s8": "int8", "s4": "int8"}
-INPUTS = {"s8": "uniform, -128 to 127", "s4": "uniform, -8 to 7"}
-
-
-@functools.lru_cache(2)
-def draw(kind, rows, k, seed):
-    rng = np.random.default_rng(seed)
-    if kind in INPUTS:
-        return rng.integers(*((-128, 128) if kind == "s8" else (-8, 8)), (rows, k), np.int8)
-    return rng.standard_normal((rows, k), np.float32).astype(numpy_dtype(DTYPES[kind]))
-
-
-def make(kind, m, n, k):
-    b, a = draw(kind, n, k, seed=1), draw(kind, m, k, seed=2)
-    if kind in INPUTS:
-        inputs = [reference.pack_int4(x) if kind == "s4" else x for x in (a, b)]
-        return inputs, [reference.matmul(a, b.T, "int32")]
-    c = reference.matmul(a, b.T, "float32")
-    return [a, b], [Near(c, reference.bound_for_random(a, b.T, c, DTYPES[kind]), DTYPES[kind])]
-
-
 SHAPES = {}
 
 
 def case(kind, m, n, k, contenders, **options):
-    name = f"{kind} {m}" if m == n == k else f"{kind} {m}x{n}x{k}"
-    SHAPES[name] = kind, m, n, k
-    words = INPUTS.get(kind, "standard normal")
-    return Case(name, functools.partial(make, kind, m, n, k), contenders, input=words, **options)
+    made = gemm_case(kind, (m, n, k), contenders, **options)
+    SHAPES[made.name] = kind, m, n, k
+    return made
 
 
 ours = Contender("mma", lambda a, b: [gpu.by_mma_sync(a, b)])
@@ -109,8 +87,7 @@ runs = chapter.measure("squares", squares)
 
 
 def tops(run, name, contender):
-    _, m, n, k = SHAPES[name]
-    return 2 * m * n * k / run.us(name, contender) / 1e6
+    return operations(name) / run.us(name, contender) / 1e6
 
 
 # %% tags=["hide-input"]

@@ -5,10 +5,6 @@
 #include "overlap.cuh"
 #include "products.cuh"
 
-#ifndef SPACING
-#define SPACING 4
-#endif
-
 template <class C>
 struct Specialised {
   using Stages = Ring<Tiles<C>, C::kStages>;
@@ -58,7 +54,7 @@ struct Specialised {
         product.template wait<1>();
         if (k > 0) release(smem.ring.empty[last]);
         if constexpr (C::kHeld > 0) {
-          if (k % SPACING == SPACING - 1 && outbox.holds()) outbox.put_next(p);
+          if (k % 4 == 3 && outbox.holds()) outbox.put_next(p);
         }
       }
       if constexpr (C::kHeld > 0) outbox.put_the_rest(p);

@@ -1,6 +1,7 @@
 """Attention as a case: one slow reference for one head, and other heads that differ by signs."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -35,11 +36,16 @@ def attention_case(
         rng, bf16 = np.random.default_rng(), numpy_dtype("bfloat16")
         q, k, v = rng.standard_normal((3, tokens, dim), np.float32).astype(bf16)
         flip, flip_v = rng.choice(np.array([-1, 1], np.float32), (2, batch, heads, 1, dim))
-        answers = {}
-        for name in dict.fromkeys(c.answer.removesuffix(FP8_OUTPUT) for c in contenders):
-            recipe = RECIPES[name]
+
+        def refer(recipe: Recipe) -> Array:
             found = bounds.with_bound(q, k, v, causal, recipe=recipe, random_signs=recipe.fp8_p)
-            value, bound = np.asarray(found, np.float32)
+            return np.asarray(found, np.float32)
+
+        names = dict.fromkeys(c.answer.removesuffix(FP8_OUTPUT) for c in contenders)
+        with ThreadPoolExecutor(len(names)) as pool:
+            references = list(pool.map(refer, (RECIPES[name] for name in names)))
+        answers = {}
+        for name, (value, bound) in zip(names, references, strict=True):
             answers[name] = [Near(value * flip_v, bound, "bfloat16")]
             if any(c.answer == name + FP8_OUTPUT for c in contenders):
                 value, bound = _in_fp8(value, bound, reference.container_unit(v))

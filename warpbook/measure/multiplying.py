@@ -1,0 +1,53 @@
+"""A matrix product as a case: A (M, K) times B (N, K) transposed, on random operands."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpbook.cuda.arrays import numpy_dtype
+from warpbook.gemm import reference
+from warpbook.measure.cases import Answers, Arrays, Case, Contender, Near
+
+_FLOATS = {"f16": "float16", "bf16": "bfloat16"}
+_INTEGERS = {"s8": 128, "s4": 8}  # from minus this, to one below it
+
+
+def gemm_case(
+    kind: str, shape: Sequence[int], contenders: Sequence[Contender], **options: Any
+) -> Case:
+    """`kind` is f16, bf16, s8 or s4, and `shape` is M, N and K. It is named such as "f16 4096"."""
+    m, n, k = shape
+    name = f"{kind} {m}" if m == n == k else f"{kind} {m}x{n}x{k}"
+    top = _INTEGERS.get(kind)
+    words = f"uniform, -{top} to {top - 1}" if top else "standard normal"
+    return Case(name, functools.partial(_make, kind, m, n, k), contenders, input=words, **options)
+
+
+def operations(case: str) -> int:
+    """Multiplications and additions, from a case's name."""
+    sides = [int(side) for side in case.split()[-1].split("x")]
+    return 2 * (sides[0] ** 3 if len(sides) == 1 else sides[0] * sides[1] * sides[2])
+
+
+def operands(kind: str, m: int, n: int, k: int) -> list[NDArray[Any]]:
+    return [_draw(kind, m, k, seed=2), _draw(kind, n, k, seed=1)]
+
+
+@functools.lru_cache(2)
+def _draw(kind: str, rows: int, k: int, seed: int) -> NDArray[Any]:
+    rng = np.random.default_rng(seed)
+    if top := _INTEGERS.get(kind):
+        return rng.integers(-top, top, (rows, k), np.int8)
+    return rng.standard_normal((rows, k), np.float32).astype(numpy_dtype(_FLOATS[kind]))
+
+
+def _make(kind: str, m: int, n: int, k: int) -> tuple[Arrays, Answers]:
+    a, b = operands(kind, m, n, k)
+    if kind in _INTEGERS:
+        inputs = [reference.pack_int4(x) if kind == "s4" else x for x in (a, b)]
+        return inputs, [reference.matmul(a, b.T, "int32")]
+    c, dtype = reference.matmul(a, b.T, "float32"), _FLOATS[kind]
+    return [a, b], [Near(c, reference.bound_for_random(a, b.T, c, dtype), dtype)]
