@@ -216,6 +216,14 @@ observed(
     at_least=1.7,
 )
 
+# %% tags=["remove-cell"]
+glue("branches_slower", slower(runs.book, cases[3]), ".2f")
+
+# %% [markdown]
+# Both predictions hold. On the H100, one stray lane in each warp makes the kernel take
+# {glue:text}`branches_slower` times as long. Count the warps that disagree within themselves, and not the
+# threads that take the rare way.
+
 # %% [markdown]
 # ## Exercise
 #

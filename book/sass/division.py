@@ -278,6 +278,18 @@ observed(
     at_least=2,
 )
 
+# %% tags=["remove-cell"]
+for key, slow in zip(("u64", "subnormal", "sinf"), SLOW, strict=True):
+    glue(
+        f"division_slow_{key}", runs.book.us(*first[slow]) / runs.book.us(*first[SLOW[slow]]), ".1f"
+    )
+
+# %% [markdown]
+# On the H100, the data alone makes the same kernel {glue:text}`division_slow_u64` times as slow for
+# 64-bit integers, {glue:text}`division_slow_subnormal` times for floats, and
+# {glue:text}`division_slow_sinf` times for the sine. So time a kernel on the values that it will really
+# get. `__fdividef` has no slow path, and takes the same time on both kinds of float.
+
 # %% [markdown]
 # ## Exercise
 #

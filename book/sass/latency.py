@@ -2,8 +2,8 @@
 # # Stall counts against the clock
 #
 # For most arithmetic, the GPU does not check whether an operand is ready: the compiler writes the
-# wait into the code. So a listing is a table of latencies, which this chapter holds against a clock
-# for {glue:text}`latency_count` instructions.
+# wait into the code. So a listing is a table of latencies. This chapter holds it against the H100's
+# clock for {glue:text}`latency_count` instructions, and finds one, `IMAD.HI`, whose stall says too little.
 #
 # ```{glue} latency_cycles
 # ```
@@ -16,13 +16,14 @@ import numpy as np
 import pandas as pd
 
 from warpbook.measure.chains import CHAINS
-from warpbook.measure.latency import KINDS, LENGTHS, chain_calls, cycles, latency_case
+from warpbook.measure.latency import KINDS, LENGTHS, TRIPS, chain_calls, cycles, latency_case
 from warpbook.notebook import (
     COLOURS,
     Chapter,
     contributions,
     figure,
     glue,
+    inferred,
     listing,
     observed,
     recompiled,
@@ -130,12 +131,14 @@ columns |= {"stall, independent": stream["stall"]}
 columns |= {f"interval, {run.label}": measured(run, "stream") for run in runs}
 caption = "Cycles for one instruction on one scheduler: as encoded for sm_90a, and as timed."
 table(pd.DataFrame(columns), caption, source=[loops, *runs], formats=".1f")
+PRODUCTS = ["hmma", "imma", "hmma_sp", "imma_sp"]
+plain = ~waits & ~waits.index.isin([CHAINS[name].mnemonic for name in ["imad_hi", *PRODUCTS]])
 observed(
     "a-stall-is-the-latency",
-    "Where there is no scoreboard, the latency is the encoded stall, to within 10%.",
-    lambda run: (measured(run, "chain") / chain["stall"] - 1)[~waits].abs().max(skipna=False),
+    "Where there is no scoreboard, the latency is the encoded stall to within 2%, but for the five below.",
+    lambda run: (measured(run, "chain") / chain["stall"] - 1)[plain].abs().max(skipna=False),
     on=runs,
-    at_most=0.1,
+    at_most=0.02,
 )
 observed(
     "a-scoreboard-hides-the-latency",
@@ -192,11 +195,69 @@ show(
 )
 glue("latency_count", len(CHAINS))
 
-# %%
-ODD = ["ffma", "imad_hi", "hmma", "imma", "hmma_sp", "imma_sp"]
-REASONS = ["wait", "selected", "dispatch_stall", "math_pipe_throttle"]
-METRICS = ["sm__cycles_active.max", *(f"smsp__warps_issue_stalled_{r}.sum" for r in REASONS)]
-counters = chapter.counters("cycles", [call for name in ODD for call in chain_calls(name)], METRICS)
+# %% [markdown]
+# ## Five that disagree
+#
+# The four tensor-core products are timed about a tenth above their stalls, and `IMAD.HI` half above.
+# A time is only as good as the yardstick, so we ask the SM's own cycle counter, through Nsight Compute.
+# It also counts the cycles that the warp spent in a fixed *wait*, and those in which it issued.
+
+# %% tags=["hide-input"]
+METRICS = {
+    "counted": "sm__cycles_active.max",
+    "of which waiting": "smsp__warps_issue_stalled_wait.sum",
+    "issuing": "smsp__warps_issue_stalled_selected.sum",
+}
+CHECKED = ["ffma", "imad_hi", *PRODUCTS]
+calls = [call for name in CHECKED for call in chain_calls(name)]
+counters = chapter.counters("cycles", calls, list(METRICS.values()))
+
+
+def counted(profile, name, metric="counted"):
+    short, long = (profile.value(f"op_{name}_chain_{n}", METRICS[metric]) for n in LENGTHS)
+    return (long - short) / (LENGTHS[1] - LENGTHS[0]) / TRIPS
+
+
+names = [CHAINS[name].mnemonic for name in CHECKED]
+columns = {"stall": chain["stall"][names], "timed": measured(runs.book, "chain")[names]}
+columns |= {metric: [counted(counters[0], name, metric) for name in CHECKED] for metric in METRICS}
+caption = "Cycles for one step of a chain. FFMA is the control."
+table(pd.DataFrame(columns), caption, source=[runs.book, counters[0]], formats=".1f")
+by_counter = observed(
+    "a-products-stall-is-its-latency",
+    "By the cycle counter, each product's latency is its encoded stall, to within 1%.",
+    lambda profile: np.max(
+        [abs(counted(profile, n) / chain["stall"][CHAINS[n].mnemonic] - 1) for n in PRODUCTS]
+    ),
+    on=counters,
+    at_most=0.01,
+)
+by_time = observed(
+    "products-are-timed-long",
+    "By the yardstick, each is between 5% and 15% longer.",
+    lambda run: (
+        (measured(run, "chain") / chain["stall"])[names[2:]].sub(1.1).abs().max(skipna=False)
+    ),
+    on=runs,
+    at_most=0.05,
+)
+inferred(
+    "products-slow-the-clock",
+    "The SM's clock runs slower during those loops than during the yardstick, though only one warp is at work.",
+    rests_on=[by_counter, by_time],
+)
+observed(
+    "imad-hi-waits-past-its-stall",
+    "IMAD.HI does take three cycles more than its stall, and they count as a fixed wait.",
+    lambda profile: counted(profile, "imad_hi", "of which waiting") + 1 - chain["stall"]["IMAD.HI"],
+    on=counters,
+    at_least=2.9,
+    at_most=3.1,
+)
+
+# %% [markdown]
+# So for the products the stall is right, and the yardstick is not. For `IMAD.HI` the stall is not the
+# whole story: something other than the control code holds the warp, and we have not found what.
 
 # %% [markdown]
 # ## Other architectures
@@ -234,7 +295,8 @@ observed(
 # cycle or two more. `HFMA2` is left out: for sm_80 and sm_90a the compiler sends it to two
 # pipelines in turn, and reorders its chains, so that we could write no pure loop. The loads have no
 # bank conflicts, and hit their caches. Global memory is not here, since its latency is the cache's
-# and not the instruction's.
+# and not the instruction's. The upkeep of the two lengths of a stream can differ by a few cycles, which
+# is how `FADD` comes to an interval just under one.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

@@ -22,6 +22,7 @@ from warpbook.notebook import (
     bars,
     contributions,
     figure,
+    glue,
     listing,
     observed,
     recompiled,
@@ -168,6 +169,15 @@ observed(
     on=runs,
     at_least=1.5,
 )
+
+# %% tags=["remove-cell"]
+glue("reductions_redux", runs.book.speedup(case.name, "REDUX", "shuffles"), ".1f")
+glue("reductions_shared", runs.book.speedup(case.name, "shuffles", "shared memory"), ".1f")
+
+# %% [markdown]
+# The order is as predicted. On the H100, `REDUX` is {glue:text}`reductions_redux` times as fast as five
+# shuffles, and those are {glue:text}`reductions_shared` times as fast as shared memory, where each step
+# is a store and a load in place of one exchange.
 
 # %% [markdown]
 # ## Exercise

@@ -255,6 +255,15 @@ observed(
     at_least=0.97,
 )
 
+# %% tags=["remove-cell"]
+glue("rows_of_read", least_lead(runs.book, "read"), ".0%")
+glue("rows_over_torch", least_lead(runs.book, "torch"), ".2f")
+
+# %% [markdown]
+# On the H100, each good kernel has at least {glue:text}`rows_of_read` of the speed of `read`, and
+# {glue:text}`rows_over_torch` times that of PyTorch's. The naive softmax and LayerNorm lose less than their
+# loads suggest, since the passes after the first hit a cache.
+
 # %% [markdown]
 # ## Exercise
 #

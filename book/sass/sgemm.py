@@ -219,6 +219,15 @@ observed(
     at_least=0.8,
 )
 
+# %% tags=["remove-cell"]
+glue("sgemm_gain", runs.book.speedup(case.name, "register tiles", "naive"), ".1f")
+glue("sgemm_of_cublas", runs.book.speedup(case.name, "register tiles", "torch"), ".0%")
+
+# %% [markdown]
+# On the H100, register tiles are {glue:text}`sgemm_gain` times as fast as the naive kernel, and reach
+# {glue:text}`sgemm_of_cublas` of the speed of cuBLAS. Shared tiles alone gain little: they make each load
+# cheaper, but leave nearly as many of them.
+
 # %% [markdown]
 # ## Exercise
 #

@@ -173,6 +173,13 @@ observed(
     at_least=3,
 )
 
+# %% tags=["remove-cell"]
+glue("spills_slower", runs.book.speedup(case.name, *NAMES), ".0f")
+
+# %% [markdown]
+# On the H100 it takes {glue:text}`spills_slower` times as long, which is worse than we predicted. Each
+# spilled sum costs a load and a store on every trip, where it cost one `FFMA`.
+
 # %% [markdown]
 # ## Local memory without a shortage
 #

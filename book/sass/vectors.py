@@ -21,6 +21,7 @@ from warpbook.notebook import (
     bars,
     contributions,
     figure,
+    glue,
     listing,
     observed,
     recompiled,
@@ -201,6 +202,14 @@ observed(
     on=runs,
     at_most=0.05,
 )
+
+# %% tags=["remove-cell"]
+glue("vectors_one", runs.book.speedup(case.name, "float4", "one float") - 1, ".0%")
+
+# %% [markdown]
+# On the H100, one float to a thread takes {glue:text}`vectors_one` longer. But four narrow loads are as
+# good as one wide one. What the memory needs is enough bytes in flight, and it does not care how many
+# instructions asked for them. Going on to 32 bytes a thread gains nothing.
 
 # %% [markdown]
 # ## Exercise

@@ -61,6 +61,7 @@ def test_a_sweep_has_all_its_points_and_its_last_is_todays(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CHAINS)
-def test_each_loop_gives_what_its_steps_give_in_python(name):
+def test_each_loop_gives_what_its_steps_give_in_python(name, monkeypatch):
+    monkeypatch.setattr(latency, "TRIPS", 13)  # few, for the sanitizer's sake
     rows = measure_case(latency.latency_case(name), find_device(), rounds=1)
     assert {(row.status, row.note) for row in rows} == {("ok", "")}

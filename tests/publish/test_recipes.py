@@ -25,7 +25,7 @@ def test_each_variant_has_a_name_of_its_own():
     )
 
 
-# Loops for timing, whose listings are too large for data/. Their chapters check their results.
+# Only timed, and never listed: the loops would crowd data/. Their chapters check their results.
 ONLY_TIMED = {"sass/division.cu": "timed_", "sass/latency.cu": ("op_", "spin")}
 
 

@@ -44,6 +44,8 @@ _KEY = """\
   the compiler names for it.
 - "Measured" comes from [the latency chapter](sass/latency.ipynb)'s recordings. The latency is the
   wait for a result. Independent instructions overlap, so a scheduler can issue them more often.
+  The tensor cores' figures are [about a tenth too high](sass/latency.ipynb#five-that-disagree),
+  since the clock slows while they work.
 - A *uniform* register, such as `UR4`, holds one value for the whole warp.
 """
 
