@@ -47,6 +47,12 @@ parts:
       - file: book/decode/launches
       - file: book/decode/cache
       - file: book/decode/rules
+  - caption: Hopper at full speed
+    chapters:
+      - file: book/hopper/ladder
+      - file: book/hopper/attention
+      - file: book/hopper/generations
+      - file: book/hopper/diagnosis
   - caption: Claims and data
     chapters:
       - file: book/ledger

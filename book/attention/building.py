@@ -30,7 +30,7 @@ from warpbook.attention import gpu
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.fp4 import probe
 from warpbook.measure import Call, Contender
-from warpbook.measure.attending import attention_case
+from warpbook.measure.attending import attention_case, operations
 from warpbook.measure.peers import attention as peers
 from warpbook.notebook import (
     Chapter,
@@ -500,8 +500,7 @@ inferred(
 def race(*shape, causal=False):
     ours = both_ways("portable", "native", "tuned", causal=causal)
     ours += both_ways("portable mxfp4", "native mxfp4", "tuned", causal=causal, format="mxfp4")
-    operations = 4 * np.prod(shape, dtype=float) * shape[2] / (2 if causal else 1)
-    return attention_case("nvfp4", shape, causal, [*ours, *peers.contenders(causal)]), operations
+    return attention_case("nvfp4", shape, causal, [*ours, *peers.contenders(causal)])
 
 
 races = [
@@ -510,7 +509,7 @@ races = [
     race(2, 32, length // 2, 64, causal=True),
     race(4, 32, length // 8, 128, causal=True),
 ]
-against = chapter.measure("peers", [each for each, _ in races])
+against = chapter.measure("peers", races)
 
 # %% tags=["hide-input"]
 NAMES = {
@@ -522,14 +521,16 @@ NAMES = {
     "cudnn": "cuDNN, bf16",
 }
 fig, axes = figure(2 * len(against), 2, height=2.2, sharey=True)
-for ax, (run, (each, operations)) in zip(axes.flat, itertools.product(against, races), strict=True):
+for ax, (run, each) in zip(axes.flat, itertools.product(against, races), strict=True):
     rows = run.case(each.name).reindex(NAMES).rename(NAMES)
     gaps = rows["status"].fillna("not run").replace("unsupported", "needs SM120")
-    bars(ax, operations / rows["median_us"] / 1e6, ["ours"] * 4 + ["peer"] * 2, gaps=gaps)
+    bars(
+        ax, operations(each.name) / rows["median_us"] / 1e6, ["ours"] * 4 + ["peer"] * 2, gaps=gaps
+    )
     ax.set(title=each.name.removeprefix("nvfp4 "), xlabel=f"TFLOP/s on {run.label}")
 show(fig, "Both products' operations a second. A causal case counts half.", source=against)
 
-FULL, CAUSAL = (each.name for each, _ in races[:2])
+FULL, CAUSAL = (each.name for each in races[:2])
 glue("of_flash", against.book.speedup(FULL, "portable", "flash2"), ".0%")
 observed(
     "twin-reaches-half-of-flash",
@@ -542,7 +543,7 @@ observed(
     "twin-loses-to-bf16",
     "On a card with no FP4, both peers are faster in every case.",
     lambda run: np.max(
-        [run.speedup(c.name, "portable", p) for c, _ in races for p in ("flash2", "cudnn")]
+        [run.speedup(c.name, "portable", p) for c in races for p in ("flash2", "cudnn")]
     ),
     on=against,
     at_most=1,

@@ -19,6 +19,9 @@ struct Persistent : Pipelined {
 struct Clustered : Persistent {
   static constexpr int kCluster = 2, kBand = 8;  // the band is as many rows as before
 };
+struct Starved : Pipelined {  // no rung: the patient of the diagnosis
+  static constexpr int kStages = 2;
+};
 
 HOPPER_GEMM(hopper_tma, Lockstep, Tma)
 HOPPER_GEMM(hopper_wgmma, Lockstep, Wgmma)
@@ -26,3 +29,4 @@ HOPPER_GEMM(hopper_pipelined, Lockstep, Pipelined)
 HOPPER_GEMM(hopper_specialised, Specialised, Pipelined)
 HOPPER_GEMM(hopper_persistent, Specialised, Persistent)
 HOPPER_GEMM(hopper_clustered, Specialised, Clustered)
+HOPPER_GEMM(hopper_starved, Specialised, Starved)

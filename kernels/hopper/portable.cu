@@ -13,7 +13,8 @@ __device__ void multiply(float* d, const uint32_t (&a)[4 * kSteps],
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       uint32_t b[2];
-      ldmatrix(b, b_smem.at(8 * n + threadIdx.x % 8, 32 * step + threadIdx.x / 8 % 2 * 16));
+      ldmatrix(
+          b, b_smem.at(threadIdx.x % 8, 32 * step + threadIdx.x / 8 % 2 * 16) + 8 * n * kRowBytes);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const uint32_t upper = a[4 * step + 2 * h], lower = a[4 * step + 2 * h + 1];
@@ -41,16 +42,6 @@ extern "C" __global__ void __launch_bounds__(128) portable_attention(Attention a
   __shared__ __align__(16) float corrections_smem[kKeys];
   const Share<1> share(a.chunk, 0);
   fetch(&queries_smem, share.queries(a), sizeof(Queries));
-  cp_async_wait_all();
-  __syncthreads();
-  uint32_t q[kDim / 8];
-#pragma unroll
-  for (int step = 0; step < kDim / 32; ++step) {
-    const int row = threadIdx.x / 32 * 16 + threadIdx.x % 16;
-    ldmatrix(reinterpret_cast<uint32_t (&)[4]>(q[4 * step]),
-             queries_smem.at(row, 32 * step + threadIdx.x / 16 % 2 * 16));
-  }
-
   Softmax softmax(a, share);
 #pragma unroll 1
   for (int tile = 0, count = share.tiles(a); tile < count; ++tile) {
@@ -62,6 +53,13 @@ extern "C" __global__ void __launch_bounds__(128) portable_attention(Attention a
     }
     cp_async_wait_all();
     __syncthreads();
+    uint32_t q[kDim / 8];  // loaded for each tile, since there is no room to keep it
+#pragma unroll
+    for (int step = 0; step < kDim / 32; ++step) {
+      const int row = threadIdx.x / 32 * 16 + threadIdx.x % 16;
+      ldmatrix(reinterpret_cast<uint32_t (&)[4]>(q[4 * step]),
+               queries_smem.at(row, 32 * step + threadIdx.x / 16 % 2 * 16));
+    }
     TileScores scores;
     TileSums sums;
     Weights weights;

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from warpbook import InputError
+from warpbook.attention import count_misfits, reference
 from warpbook.attention import scaled_dot_product_attention as attend
 from warpbook.cuda.arrays import numpy_dtype
 
@@ -42,7 +43,10 @@ def keys(*shape):
         ({"scale": 10**400}, "scale"),
         (keys(2, 3, 7, 64), "whole groups"),
         ({"scale": "1"}, "scale"),
-        ({"format": "fp8"}, "Unknown format"),
+        ({"format": "int4"}, "format must be 'nvfp4', 'mxfp4' or 'fp8', not 'int4'"),
+        ({"p_format": "fp8"}, "With format='nvfp4', p_format must be 'nvfp4'"),
+        ({"format": "fp8", "p_format": "mxfp4"}, "p_format must be 'fp8'"),
+        ({"format": "mxfp4", "p_format": ["fp8"]}, "p_format must be 'mxfp4' or 'fp8'"),
     ],
 )
 def test_bad_input_names_the_cause(place, change, cause):
@@ -67,7 +71,7 @@ def test_no_keys_give_zeros_as_in_pytorch(place):
     assert not out.any()
 
 
-@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "fp8"])
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
 @pytest.mark.parametrize("operand", range(3))
 def test_nan_and_inf_spoil_their_own_block_or_head_and_no_other(place, draw, operand, bad, format):
@@ -82,3 +86,29 @@ def test_grouped_heads_are_repeated_heads(place, draw):
     q, k, v = draw(70, 90, heads=(6, 2), batch=(2,))
     repeated = run(place, [q, k.repeat(3, axis=1), v.repeat(3, axis=1)])
     assert run(place, [q, k, v], enable_gqa=True).tobytes() == repeated.tobytes()
+
+
+WAYS = [
+    ({}, reference.Recipe("nvfp4")),
+    ({"format": "mxfp4"}, reference.Recipe("mxfp4")),
+    ({"format": "mxfp4", "p_format": "fp8"}, reference.EIGHT_BITS["mxfp4"]),
+    ({"format": "fp8"}, reference.EIGHT_BITS["fp8"]),
+]
+
+
+@pytest.mark.parametrize(("formats", "recipe"), WAYS, ids=str)
+def test_the_numerics_are_those_that_were_asked_for(place, draw, formats, recipe):
+    x = draw(150, 200)
+    out = run(place, x, **formats).astype(float)
+    gaps = {r: np.linalg.norm(out - reference.attention(*x, recipe=r)) for _, r in WAYS}
+    assert 4 * gaps.pop(recipe) < min(gaps.values())
+
+
+def test_blocks_that_do_not_fit_eight_bits_are_counted(place, draw):
+    q, k, v = draw(100, 200)
+    assert count_misfits(*map(place.put, (q, k, v))) == 0
+    v[0, 32:96, 5] *= 2.0**-14
+    assert count_misfits(*map(place.put, (q, k, v))) == 2
+    assert count_misfits(*map(place.put, (q, k[:, :0], v[:, :0]))) == 0
+    with pytest.raises(InputError, match="that of key"):
+        count_misfits(*map(place.put, (q, k, v[:, 1:])))

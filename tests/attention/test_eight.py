@@ -83,6 +83,14 @@ def test_the_loop_neither_spills_nor_waits_between_products(switches):
     assert (mix["WARPGROUP"], mix["LDL"], mix["STL"]) == (4, 0, 0)
 
 
+@pytest.mark.compiler
+def test_a_warp_passes_its_turn_on_amid_its_exponentials():
+    (kernel,) = disassemble(Source("hopper/attention.cu").cubin("sm_90a"))
+    loop = sass.main_loop(kernel).instructions
+    order = [i.opcode for i in loop if i.opcode == "MUFU" or i.matches("SYNCS.ARRIVE")]
+    assert 48 <= order.index("SYNCS") < order.count("MUFU")
+
+
 def outside(gpu, x, causal=False, scale=None, format="mxfp4", **tuning):
     """The share of elements outside the bound, which must be a small part of a typical one."""
     if format == "fp8":  # on a coarse grid, where the first product is exact and the bound tight
@@ -142,6 +150,7 @@ def test_any_scale(gpu, draw, scale):
         eight.Tuning(1, 2),
         eight.Tuning(2, 3),
         eight.Tuning(3, 2),
+        eight.Tuning(turn=0),
         eight.Tuning(workspace_bytes=2 * 640 * 4),
     ],
     ids=str,

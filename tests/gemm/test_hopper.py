@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from warpbook import InputError, sass
-from warpbook.cuda import Kernel, Source, find_device, maps
+from warpbook.cuda import Device, Kernel, Source, find_device, maps
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.disassemble import disassemble
 from warpbook.gemm import hopper, reference
 from warpbook.gemm.gpu import types
 from warpbook.gemm.hopper import Tiling
 
-RUNGS = ["tma", "wgmma", "pipelined", "specialised", "persistent", "clustered"]
+RUNGS = ["tma", "wgmma", "pipelined", "specialised", "persistent", "clustered", "starved"]
 TYPES = [
     ("float16", "float16"),
     ("bfloat16", "bfloat16"),
@@ -64,7 +64,8 @@ def test_each_rung_at_odd_sizes(gpu, rung):
 @pytest.mark.parametrize(
     "tiling",
     [
-        Tiling(),
+        *hopper.TILINGS,
+        Tiling(held=0),
         Tiling(stages=3, band=1, buffers=4),
         Tiling(128, 128, 6, 1, 2, 0),
         Tiling(64, 128, 2, 1),
@@ -106,6 +107,37 @@ def test_rows_that_the_copy_engine_cannot_take_are_refused(gpu):
 )
 def test_which_matrices_have_a_map(pointer, strides, wanted):
     assert maps.can_map(View(None, pointer, (5, 60), strides, "float16", 0)) == wanted
+
+
+def choice(m, n, k=4096, capability=(9, 0), pointer=0):
+    device = Device("a GPU", capability, "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
+    views = (View(None, pointer, s, (s[1], 1), "float16", 0) for s in [(m, k), (n, k), (m, n)])
+    return hopper.choose(device, *views)
+
+
+def test_large_products_get_the_top_rung_and_small_ones_more_thread_blocks():
+    assert choice(4096, 4096) == choice(8192, 8192) == Tiling()
+    assert (choice(512, 512).block_m, choice(512, 512).block_n) == (64, 64)
+
+
+def test_rows_of_c_that_have_no_map_are_stored_from_registers():
+    assert choice(4096, 4095) == Tiling(buffers=0, held=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"m": 32}, {"pointer": 8}, *({"capability": c} for c in [(8, 0), (8, 9), (10, 0), (12, 0)])],
+    ids=str,
+)
+def test_all_else_is_left_to_mma_sync(change):
+    assert choice(**{"m": 4096, "n": 4096} | change) is None
+
+
+@pytest.mark.compiler
+def test_the_main_loop_of_a_persistent_kernel_is_that_along_k():
+    (kernel,) = disassemble(Source("hopper/gemm.cu").cubin("sm_90a"))
+    mix = sass.mix(sass.main_loop(kernel).instructions)
+    assert (mix["HGMMA"], mix["F2FP"]) == (4, 0)
 
 
 @pytest.mark.compiler

@@ -5,6 +5,7 @@ import pytest
 
 from warpbook import InputError, gemm
 from warpbook.cuda.arrays import numpy_dtype
+from warpbook.gemm import gpu as launching
 from warpbook.gemm import reference
 
 TYPES = [
@@ -47,6 +48,23 @@ def test_odd_sizes(place, dtype, out_dtype):
         a, w = draw(dtype, m, k), draw(dtype, n, k, seed=1)
         got = gemm.matmul(place.put(a), place.put(w).T, out_dtype=out_dtype)
         assert_right(place.get(got), a, w.T, out_dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])
+def test_mma_sync_at_the_sizes_that_hopper_gives_to_wgmma(gpu, dtype):
+    for m, n, k in [(33, 17, 15), (129, 264, 144), (1031, 1029, 77), (2050, 2056, 400)]:
+        a, w = draw(dtype, m, k), draw(dtype, n, k, seed=1)
+        assert_right(gpu.get(launching.by_mma_sync(gpu.put(a), gpu.put(w))), a, w.T)
+
+
+@pytest.mark.gpu
+def test_a_product_waits_for_the_one_that_makes_its_operand(gpu):
+    x, order = draw("float16", 700, 1024), np.random.default_rng(0).permutation(1024)
+    moved, shuffle = gpu.put(x), gpu.put(np.eye(1024, dtype=np.float16)[order]).T
+    for _ in range(12):
+        moved, x = gemm.matmul(moved, shuffle), x[:, order]
+    np.testing.assert_array_equal(gpu.get(moved), x)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])

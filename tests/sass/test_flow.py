@@ -86,16 +86,21 @@ def test_in_every_recording_each_wait_has_a_producer_and_each_opcode_a_meaning()
             for n, by_board in enumerate(flow.producers):
                 waits += len(by_board)
                 # Now and then the compiler waits on a board that is clear already: for a register
-                # that it guarded, before it takes the board again, or at both ends of a collective.
+                # that it guarded, before it takes the board again, where lanes meet again, or at
+                # both ends of a collective.
                 for board in (board for board, producers in by_board.items() if not producers):
                     repeats += 1
                     if k.body[n].opcode == "ENDCOLLECTIVE":
                         start = [i for i in k.body[:n] if i.matches("WARPSYNC.COLLECTIVE")][-1]
                         assert board in start.control.waits, (k.name, n)
                         continue
+                    if k.body[n].opcode == "DEPBAR":  # tcgen05.alloc starts with a limit on a count
+                        assert k.body[n + 1].opcode == "UTCATOMSWS", (k.name, n)
+                        continue
                     holders = [m for m, i in enumerate(k.body[:n]) if board in i.control.holds]
                     guarded = any(registers[m] & registers[n] for m in holders)
-                    assert guarded or (holders and board in k.body[n].control.holds), (k.name, n)
+                    again = board in k.body[n].control.holds or k.body[n].opcode == "BSYNC"
+                    assert guarded or (holders and again), (k.name, n)
             assert [i.opcode for i in k.body if describe(i.opcode).group == "other"] == []
     assert waits > 1000
     assert repeats < waits / 100

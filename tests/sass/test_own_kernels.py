@@ -35,8 +35,8 @@ ACCEPTED = {
     "gate": ("narrow-access", SMALL),
     "embed": ("slow-math", SMALL),
 }
-# For SM120 it has none. Elsewhere the twin of the FP4 product needs more registers than there are.
-SPILLS = {("attention_tuned", "sm_90a")}
+# For SM120 they have none. Elsewhere, widening the operands needs more registers than there are.
+SPILLS = {("attention_tuned", "sm_90a"), ("portable_attention", "sm_90a")}
 
 
 def linear(m, n):
@@ -55,6 +55,10 @@ SHIPPED = [
     Source("attention/prepass.cu", HEADS),
     ATTENTION,
     hopper.Tiling().kernel(()).source,
+    *(
+        Source(f"hopper/{file}.cu", (("NVFP4", 0),))
+        for file in ("prepass", "attention", "portable")
+    ),
     *(Source(f"{file}.cu") for file in FILES.split()),
 ]
 

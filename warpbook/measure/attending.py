@@ -1,7 +1,7 @@
 """Attention as a case: one slow reference for one head, and other heads that differ by signs."""
 
+import functools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -33,28 +33,44 @@ def attention_case(
     batch, heads, tokens, dim = shape
 
     def make() -> tuple[Arrays, Answers]:
-        rng, bf16 = np.random.default_rng(), numpy_dtype("bfloat16")
-        q, k, v = rng.standard_normal((3, tokens, dim), np.float32).astype(bf16)
-        flip, flip_v = rng.choice(np.array([-1, 1], np.float32), (2, batch, heads, 1, dim))
-
-        def refer(recipe: Recipe) -> Array:
-            found = bounds.with_bound(q, k, v, causal, recipe=recipe, random_signs=recipe.fp8_p)
-            return np.asarray(found, np.float32)
-
-        names = dict.fromkeys(c.answer.removesuffix(FP8_OUTPUT) for c in contenders)
-        with ThreadPoolExecutor(len(names)) as pool:
-            references = list(pool.map(refer, (RECIPES[name] for name in names)))
+        q, k, v = _head(tokens, dim)
+        signs = np.array([-1, 1], np.float32)
+        flip, flip_v = np.random.default_rng().choice(signs, (2, batch, heads, 1, dim))
         answers = {}
-        for name, (value, bound) in zip(names, references, strict=True):
-            answers[name] = [Near(value * flip_v, bound, "bfloat16")]
-            if any(c.answer == name + FP8_OUTPUT for c in contenders):
+        for name in dict.fromkeys(c.answer for c in contenders):
+            value, bound = _reference(tokens, dim, causal, name.removesuffix(FP8_OUTPUT))
+            dtype = "bfloat16"
+            if name.endswith(FP8_OUTPUT):
                 value, bound = _in_fp8(value, bound, reference.container_unit(v))
-                answers[name + FP8_OUTPUT] = [Near(value * flip_v, bound, "float8_e4m3fn")]
-        return [(x * by).astype(bf16) for x, by in [(q, flip), (k, flip), (v, flip_v)]], answers
+                dtype = "float8_e4m3fn"
+            answers[name] = [Near(value * flip_v, bound, dtype)]
+        flipped = [(q, flip), (k, flip), (v, flip_v)]
+        return [(x * by).astype(x.dtype) for x, by in flipped], answers
 
     name = f"{label} {batch}x{heads}x{tokens}x{dim}{' causal' * causal}"
     words = "standard normal; heads differ by signs"
     return Case(name, make, contenders, input=words, ceiling=False, rounds=rounds)
+
+
+def operations(case: str) -> float:
+    """Of both products, from a case's name. A causal case counts half."""
+    shape = next(word for word in case.split() if word.count("x") == 3)
+    batch, heads, tokens, dim = map(int, shape.split("x"))
+    return 4 * batch * heads * tokens**2 * dim / (2 if case.endswith("causal") else 1)
+
+
+@functools.cache
+def _head(tokens: int, dim: int) -> Array:
+    """Q, K and V. A process draws them once, so that its experiments share the references."""
+    drawn = np.random.default_rng().standard_normal((3, tokens, dim), np.float32)
+    return drawn.astype(numpy_dtype("bfloat16"))
+
+
+@functools.lru_cache(16)
+def _reference(tokens: int, dim: int, causal: bool, answer: str) -> Array:
+    (q, k, v), recipe = _head(tokens, dim), RECIPES[answer]
+    found = bounds.with_bound(q, k, v, causal, recipe=recipe, random_signs=recipe.fp8_p)
+    return np.asarray(found, np.float32)
 
 
 def _in_fp8(value: Array, bound: Array, unit: float) -> tuple[Array, Array]:

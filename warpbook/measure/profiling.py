@@ -45,13 +45,21 @@ class Call:
     make: Callable[[], Sequence[Any]]
 
 
-def profile(launches: Sequence[Launch], device: Device) -> list[dict[str, Any]]:
+def as_call(launch: Launch | Call) -> Call:
+    if isinstance(launch, Call):
+        return launch
+    arguments = (launch.blocks, launch.threads, *launch.arguments)
+    return Call(launch.kernel.name, launch.kernel.launch, lambda: arguments)
+
+
+def profile(launches: Sequence[Launch | Call], device: Device) -> list[dict[str, Any]]:
     """The rows of a profile: each launch's registers and occupancy, and its stall samples."""
-    plan = [(x.kernel.launch, (x.blocks, x.threads, *x.arguments)) for x in launches]
-    with _program(plan) as (command, launched):
+    ncu.find()  # before any input is drawn
+    calls = [as_call(launch) for launch in launches]
+    with _program([(call.function, call.make()) for call in calls]) as (command, launched):
         whole, by_instruction = ncu.profile(
             command,
-            kernels=[launch.kernel.name for launch in launches],
+            kernels=[call.kernel for call in calls],
             sections=["LaunchStats", "Occupancy", "SourceCounters"],
         )
         return _rows(

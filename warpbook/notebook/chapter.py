@@ -78,17 +78,23 @@ class Chapter:
             code = recorded.text[start : recorded.text.index("\n}", start) + 2]
             show_code(f"PTX for {arch}, recorded from {recorded.compiler}", code, "ptx")
 
-    def profile(self, experiment: str, launches: Sequence[Launch]) -> list[Counters]:
-        """Stall samples of these kernels: the book's first, and this GPU's where ncu may run."""
+    def profile(
+        self, experiment: str, launches: Sequence[Launch | Call], *, only_on: str = ""
+    ) -> list[Counters]:
+        """Stall samples of these kernels: the book's first, and this GPU's where ncu may run.
+
+        `only_on` is the one architecture that can run them, such as "sm_90a".
+        """
         take = functools.partial(profiling.profile, launches)
-        return self._profiles(experiment, [launch.kernel.name for launch in launches], take)
+        kernels = [profiling.as_call(launch).kernel for launch in launches]
+        return self._profiles(experiment, kernels, take, only_on)
 
     def counters(
-        self, experiment: str, calls: Sequence[Call], metrics: Sequence[str]
+        self, experiment: str, calls: Sequence[Call], metrics: Sequence[str], *, only_on: str = ""
     ) -> list[Counters]:
         """As `profile`, but Nsight Compute's metrics of these names, for whole launches."""
         take = functools.partial(profiling.count, calls, metrics)
-        return self._profiles(experiment, [call.kernel for call in calls], take)
+        return self._profiles(experiment, [call.kernel for call in calls], take, only_on)
 
     def results(self, name: str, columns: Sequence[str]) -> Figures:
         """These columns of a table in data/results, which a script computed."""
@@ -118,10 +124,17 @@ class Chapter:
         return tensors.read_tensors(file or own)
 
     def _profiles(
-        self, experiment: str, kernels: list[str], take: Callable[[Device], list[dict[str, Any]]]
+        self,
+        experiment: str,
+        kernels: list[str],
+        take: Callable[[Device], list[dict[str, Any]]],
+        only_on: str,
     ) -> list[Counters]:
         found = profiles.load(self.study.name, experiment, kernels)
-        if self.device:
+        if self.device and only_on not in ("", self.device.arch):
+            where = f"The profile on your {short_name(self.device.name)}."
+            gap("unsupported", f"{where} It needs {only_on}.", wanted=False)
+        elif self.device:
             found += profiles.measure(
                 self.study.name, experiment, take, self.device, self._settings
             )

@@ -87,11 +87,14 @@ def loops(kernel: Kernel) -> list[Loop]:
 
 
 def main_loop(kernel: Kernel) -> Kernel:
-    """The kernel cut down to the loop with the most products, or else to its longest."""
+    """The kernel cut down to the innermost loop with the most products, or else to its longest."""
     if not (found := loops(kernel)):
         return kernel
     products = {n for n, i in enumerate(kernel.instructions) if i.opcode.endswith(("MMA", "CALL"))}
-    kept = max((loop.indices for loop in found), key=lambda ns: (len(products & {*ns}), len(ns)))
+    most = max(len(products & {*loop.indices}) for loop in found)
+    best = [loop.indices for loop in found if len(products & {*loop.indices}) == most]
+    inner = [ns for ns in best if not (most and any({*other} < {*ns} for other in best))]
+    kept = max(inner, key=len)
     places: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
     code = [replace(i, target=places.get(i.target)) for i in (kernel.instructions[n] for n in kept)]
     labels = {name: places[at] for name, at in kernel.labels.items() if at in places}

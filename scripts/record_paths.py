@@ -1,0 +1,73 @@
+"""Measure the error of every attention path and peer, into data/results. It needs a GPU."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from warpbook import InputError, SetupError, paths
+from warpbook.attention import count_misfits, reference
+from warpbook.attention.accuracy import cosine
+from warpbook.attention.reference import Array
+from warpbook.cuda import find_device, nvrtc
+from warpbook.cuda.arrays import numpy_dtype, upload
+from warpbook.measure import Contender, attention_paths, peers
+from warpbook.measure.attending import FP8_OUTPUT
+from warpbook.measure.graphs import as_torch
+from warpbook.records.tensors import read_tensors
+from warpbook.text import today, write_table
+
+
+def inputs() -> dict[str, list[Array]]:
+    """Q, K and V with four axes and as many heads, as all the peers take them."""
+    bf16 = numpy_dtype("bfloat16")
+    stored = read_tensors(paths.data_dir() / "models" / "smollm2-135m-attention.safetensors")
+    real = np.broadcast_arrays(*(stored[name].reshape(1, -1, 512, 64) for name in "qkv"))
+    normal = np.random.default_rng(0).standard_normal((3, 1, 2, 2048, 128))
+    return {"normal": list(normal.astype(bf16)), "real": [x.astype(bf16, "C") for x in real]}
+
+
+def output(contender: Contender, x: Sequence[Array]) -> Array:
+    given: Sequence[Any] = [upload(each) for each in x]
+    given = contender.prepare(*given) if contender.prepare else given
+    if "torch" not in contender.needs:
+        return np.asarray(contender.run(*given)[0].get(), float)
+    out = contender.run(*map(as_torch, given), **contender.configs[0])[0].float().cpu().numpy()
+    unit = reference.container_unit(x[2]) if contender.answer.endswith(FP8_OUTPUT) else 1
+    return np.asarray(out * unit, float)
+
+
+def rows() -> Iterator[dict[str, object]]:
+    for label, (q, k, v) in inputs().items():
+        exact = reference.attention(q, k, v, True, recipe=reference.EXACT)
+        misfits = count_misfits(upload(q), upload(k), upload(v))
+        for name, contender in attention_paths.contenders(causal=True).items():
+            out = output(contender, [q, k, v])
+            yield {
+                "input": label,
+                "contender": name,
+                "error": round(float(np.linalg.norm(out - exact) / np.linalg.norm(exact)), 5),
+                "cosine": round(cosine(out, exact), 6),
+                "misfits": misfits,
+            }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=paths.HOME / "data", help="where to write")
+    options = parser.parse_args()
+    try:
+        made = {"gpu": find_device().name, "script": "scripts/record_paths.py"}
+        software = f"{nvrtc.version()}, {peers.versions(['torch', 'triton', 'cudnn-frontend'])}"
+        found = [row | made | {"software": software, "date": today()} for row in rows()]
+    except (InputError, SetupError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    write_table(options.data / "results" / "hopper" / "accuracy.csv", found)
+
+
+if __name__ == "__main__":
+    main()
