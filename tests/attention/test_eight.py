@@ -7,8 +7,10 @@ import pytest
 from warpbook import sass
 from warpbook.attention import bounds, eight, reference, short_sums
 from warpbook.attention.reference import EIGHT_BITS, Recipe
-from warpbook.cuda import Source
+from warpbook.cuda import Source, find_device
 from warpbook.cuda.disassemble import disassemble
+from warpbook.measure.attending import FP8_OUTPUT
+from warpbook.measure.peers import attention as peers
 
 each_format = pytest.mark.parametrize("format", EIGHT_BITS)
 each_mask = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
@@ -178,3 +180,20 @@ def test_nan_is_never_hidden(gpu, draw, operand, portable):
     x[operand][1, 99, 3] = np.nan
     out = eight.attention(*map(gpu.put, x), True, tuning=eight.Tuning(portable=portable))
     assert np.isnan(gpu.get(out).astype(float)).mean(axis=(1, 2)).tolist() == [0, 1]
+
+
+@pytest.mark.gpu
+@each_mask
+def test_the_fp8_peers_compute_the_same_attention_in_every_tiling(gpu, draw, causal):
+    x = draw(256, 256, 128, (2, 2), (1,), "bfloat16")
+    exact = reference.attention(*x, causal, recipe=reference.EXACT)
+    for peer in peers.in_fp8(causal):
+        if find_device().capability < peer.min_capability:
+            pytest.skip("This GPU is too old for them.")
+        for package in peer.needs:
+            pytest.importorskip(package.removesuffix("-frontend"))
+        unit = reference.container_unit(x[2]) if peer.answer.endswith(FP8_OUTPUT) else 1
+        for config in peer.configs:
+            (out,) = peer.run(*peer.prepare(*map(gpu.put, x)), **config)
+            error = np.linalg.norm(out.float().cpu().numpy() * unit - exact)
+            assert error < 0.08 * np.linalg.norm(exact), (peer.name, config)

@@ -67,7 +67,7 @@ def test_each_rung_at_odd_sizes(gpu, rung):
         *hopper.TILINGS,
         Tiling(held=0),
         Tiling(stages=3, band=1, buffers=4),
-        Tiling(128, 128, 6, 1, 2, 0),
+        Tiling(128, 128, 6, 1, 2, 0, 0),
         Tiling(64, 128, 2, 1),
     ],
     ids=str,

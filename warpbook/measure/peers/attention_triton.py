@@ -20,11 +20,11 @@ def take_tiles(
     masked: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     out, top, total = state
-    q, k, v, to_logit = operands
+    q, k, v, to_logit, first_row = operands
     for first in range(span[0], span[1], keys):
         scores = tl.dot(q, k.load([head * length + first, 0]).T)
         if masked:
-            rows = span[0] + tl.arange(0, q.shape[0])
+            rows = first_row + tl.arange(0, q.shape[0])
             scores = tl.where(rows[:, None] >= first + tl.arange(0, keys)[None, :], scores, -1e30)
         raised = tl.maximum(top, tl.max(scores, 1) * to_logit)
         weights = tl.exp2(scores * to_logit + (8.80735492 - raised)[:, None])  # up to 448
@@ -51,13 +51,13 @@ def attend(
 ) -> None:
     head, first = tl.program_id(1), (tl.num_programs(0) - 1 - tl.program_id(0)) * rows
     to_logit = tl.load(units) * tl.load(units + 4) * scale
-    operands = q.load([head * length + first, 0]), k, v, to_logit
+    operands = q.load([head * length + first, 0]), k, v, to_logit, first
     zeros = tl.zeros((rows,), tl.float32)
     state = tl.zeros((rows, dim), tl.float32), zeros - 1e30, zeros
-    whole = first if causal else length
+    whole = first // keys * keys if causal else length
     state = take_tiles(state, operands, head, length, (0, whole), keys, False)
     if causal:
-        state = take_tiles(state, operands, head, length, (first, first + rows), keys, True)
+        state = take_tiles(state, operands, head, length, (whole, first + rows), keys, True)
     result = state[0] * (tl.load(units + 8) / state[2])[:, None]
     out.store([head * length + first, 0], result.to(tl.bfloat16))
 
