@@ -66,7 +66,15 @@ races = [
 race = chapter.measure("peers", races)
 
 # %%
-SHAPES = [(512,) * 3, (1024,) * 3, (2048,) * 3, (3000,) * 3, (256, 4096, 4096), (128, 14336, 4096)]
+SHAPES = [
+    (512,) * 3,
+    (1024,) * 3,
+    (1536,) * 3,
+    (2048,) * 3,
+    (3000,) * 3,
+    (256, 4096, 4096),
+    (128, 14336, 4096),
+]
 rivals = [rung("mma"), ours, peers.CUBLAS]
 others = [gemm_case("f16", shape, rivals, ceiling=False, rounds=31) for shape in SHAPES]
 sizes = chapter.measure("sizes", others)

@@ -113,6 +113,7 @@ __device__ void consume(const Attention& a, Shared& smem, int warp) {
       wgmma(e4m3{}, Columns<kDim + 8>{}, sums, weights + 4 * step, v + 2 * step, step > 0);
     }
     wgmma_commit(), wgmma_wait<0>(), pin(sums);
+    __syncwarp();  // one lane speaks for all, which have read the corrections
     if (elected()) smem.ring.empty[at.stage].arrive();
     softmax.add(sums);
   };

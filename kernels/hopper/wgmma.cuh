@@ -46,19 +46,22 @@ __device__ void pin(Word (&d)[kCount]) {
   ",%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49," \
   "%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_68 NAMES_64 ",%64,%65,%66,%67"
-#define NAMES_128                                                                              \
-  NAMES_68                                                                                     \
-  ",%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,"          \
-  "%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,"   \
-  "%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125," \
-  "%126,%127"
+#define NAMES_96                                                 \
+  NAMES_68                                                       \
+      ",%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
+      ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_128                                                                    \
+  NAMES_96                                                                           \
+      ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+      ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FOUR(R, i) R(d[i]), R(d[i + 1]), R(d[i + 2]), R(d[i + 3])
 #define SIXTEEN(R, i) FOUR(R, i), FOUR(R, i + 4), FOUR(R, i + 8), FOUR(R, i + 12)
 #define SUMS_32(R) SIXTEEN(R, 0), SIXTEEN(R, 16)
 #define SUMS_36(R) SUMS_32(R), FOUR(R, 32)
 #define SUMS_64(R) SUMS_32(R), SIXTEEN(R, 32), SIXTEEN(R, 48)
 #define SUMS_68(R) SUMS_64(R), FOUR(R, 64)
-#define SUMS_128(R) SUMS_64(R), SIXTEEN(R, 64), SIXTEEN(R, 80), SIXTEEN(R, 96), SIXTEEN(R, 112)
+#define SUMS_96(R) SUMS_64(R), SIXTEEN(R, 64), SIXTEEN(R, 80)
+#define SUMS_128(R) SUMS_96(R), SIXTEEN(R, 96), SIXTEEN(R, 112)
 
 // d = a * b, plus d if `add`. Both are descriptors. `rest` is their signs and transposes.
 #define FROM_SHARED(T, Sum, R, form, rest, n, count, operands, last)                               \
@@ -72,6 +75,7 @@ __device__ void pin(Word (&d)[kCount]) {
 #define EACH_WIDTH(T, Sum, R, form, rest)                        \
   FROM_SHARED(T, Sum, R, form, rest, 64, 32, "%32, %33", "%34")  \
   FROM_SHARED(T, Sum, R, form, rest, 128, 64, "%64, %65", "%66") \
+  FROM_SHARED(T, Sum, R, form, rest, 192, 96, "%96, %97", "%98") \
   FROM_SHARED(T, Sum, R, form, rest, 256, 128, "%128, %129", "%130")
 EACH_WIDTH(f16, float, "+f", "k16.f32", ", 1, 1, 0, 0")
 EACH_WIDTH(bf16, float, "+f", "k16.f32", ", 1, 1, 0, 0")

@@ -184,8 +184,8 @@ def test_nan_is_never_hidden(gpu, draw, operand, portable):
 
 @pytest.mark.gpu
 @each_mask
-def test_the_fp8_peers_compute_the_same_attention_in_every_tiling(gpu, draw, causal):
-    x = draw(256, 256, 128, (2, 2), (1,), "bfloat16")
+def test_the_fp8_peers_compute_the_same_attention_in_every_tiling(gpu, causal):
+    x = np.random.default_rng(0).standard_normal((3, 1, 2, 256, 128)).astype(ml_dtypes.bfloat16)
     exact = reference.attention(*x, causal, recipe=reference.EXACT)
     for peer in peers.in_fp8(causal):
         if find_device().capability < peer.min_capability:

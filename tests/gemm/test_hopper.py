@@ -65,6 +65,7 @@ def test_each_rung_at_odd_sizes(gpu, rung):
     "tiling",
     [
         *hopper.TILINGS,
+        *(replace(tiling, cluster=2, band=8) for tiling in list(hopper.TILINGS)[3:]),
         Tiling(held=0),
         Tiling(stages=3, band=1, buffers=4),
         Tiling(128, 128, 6, 1, 2, 0, 0),
@@ -78,6 +79,7 @@ def test_a_thread_block_goes_on_to_other_tiles(gpu, monkeypatch, tiling):
     monkeypatch.setattr(hopper, "find_device", lambda _: small)
     for shape in [(900, 520, 400), (2400, 264, 16)]:
         check(gpu, tiling.kernel(types("int8")), shape, "int8", "int32")
+        check(gpu, tiling.kernel(()), shape)
 
 
 @pytest.mark.gpu
@@ -118,6 +120,11 @@ def choice(m, n, k=4096, capability=(9, 0), pointer=0):
 def test_large_products_get_the_top_rung_and_small_ones_more_thread_blocks():
     assert choice(4096, 4096) == choice(8192, 8192) == Tiling()
     assert (choice(512, 512).block_m, choice(512, 512).block_n) == (64, 64)
+
+
+def test_where_loads_are_dear_even_small_tiles_share_them():
+    assert choice(1024, 1024, 1024).cluster == 1
+    assert choice(1024, 1024, 1000).cluster == choice(256, 4096).cluster == 2
 
 
 def test_rows_of_c_that_have_no_map_are_stored_from_registers():

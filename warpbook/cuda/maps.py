@@ -9,7 +9,7 @@ from warpbook.cuda.wheels import require
 
 BOX_BYTES = 128  # the width of a box, and of its swizzle
 MAP_BYTES = 128
-_BYTES, _NOT_INTERLEAVED, _SWIZZLE_128, _FETCH_256, _FILL_WITH_ZEROS = 0, 0, 3, 3, 0  # in cuda.h
+_BYTES, _NOT_INTERLEAVED, _SWIZZLE_128, _FETCH_128, _FILL_WITH_ZEROS = 0, 0, 3, 2, 0  # in cuda.h
 _FURTHEST = 2**31 - 1024  # the engine takes a box's corner as signed 32-bit numbers
 
 
@@ -32,7 +32,7 @@ def tensor_map(x: View, box_rows: int) -> bytes:
         (ctypes.c_uint64 * 1)(x.strides[0] * width),
         (ctypes.c_uint32 * 2)(BOX_BYTES, box_rows),
         (ctypes.c_uint32 * 2)(1, 1),
-        *(_NOT_INTERLEAVED, _SWIZZLE_128, _FETCH_256, _FILL_WITH_ZEROS),
+        *(_NOT_INTERLEAVED, _SWIZZLE_128, _FETCH_128, _FILL_WITH_ZEROS),
     )
     if status:
         raise require("cupy").cuda.driver.CUDADriverError(status)

@@ -35,6 +35,7 @@ class Tiling:
 TILINGS = {
     Tiling(): 1.0,
     Tiling(128, 256, 4, 1, 16): 0.98,
+    Tiling(128, 192, 5, 2, 8, 1): 0.97,
     Tiling(128, 128, 6, 1, 16): 0.95,
     Tiling(64, 128, 8, 1, 16): 0.68,
     Tiling(64, 64, 12, 1, 16, 1): 0.52,
@@ -47,12 +48,20 @@ def choose(device: Device, a: View, b: View, c: View) -> Tiling | None:
     if device.capability != (9, 0) or m <= few_rows or not (maps.can_map(a) and maps.can_map(b)):
         return None
 
+    # Multicast pays in any tile where loads are dear: B streams past few rows of A, or rows start
+    # within L2's sectors.
+    dear = n >= 8 * m or any(x.strides[0] * numpy_dtype(x.dtype).itemsize % 32 for x in (a, b))
+    speeds = {
+        replace(tiling, cluster=2, band=8) if dear and m > tiling.block_m else tiling: speed
+        for tiling, speed in reversed(TILINGS.items())
+    }
+
     def cost(tiling: Tiling) -> float:
         clusters = ceil_div(m, tiling.block_m * tiling.cluster) * ceil_div(n, tiling.block_n)
         waves = ceil_div(clusters, device.multiprocessors // tiling.cluster)
-        return waves * tiling.block_m * tiling.block_n / TILINGS[tiling]
+        return waves * tiling.block_m * tiling.block_n / speeds[tiling]
 
-    best = min(TILINGS, key=cost)
+    best = min(speeds, key=cost)
     return best if maps.can_map(c) else replace(best, buffers=0, held=0)
 
 
