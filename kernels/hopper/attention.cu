@@ -113,8 +113,7 @@ __device__ void consume(const Attention& a, Shared& smem, int warp) {
       wgmma(e4m3{}, Columns<kDim + 8>{}, sums, weights + 4 * step, v + 2 * step, step > 0);
     }
     wgmma_commit(), wgmma_wait<0>(), pin(sums);
-    __syncwarp();  // one lane speaks for all, which have read the corrections
-    if (elected()) smem.ring.empty[at.stage].arrive();
+    smem.ring.empty[at.stage].arrive();  // every lane, since each has read corrections there
     softmax.add(sums);
   };
 #pragma unroll 1
@@ -132,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index();
   if (threadIdx.x < 4 * kGroups) smem.turns[threadIdx.x].init(1);
-  if (threadIdx.x == 0) smem.ring.init(4 * kGroups);
+  if (threadIdx.x == 0) smem.ring.init(128 * kGroups);
   __syncthreads();
   if (warp < 4 * kGroups) {
     if constexpr (kGroups > 1) grow_to<kGroups == 2 ? 232 : 160>();
