@@ -2,7 +2,7 @@
 # # WMMA, PTX or the library?
 #
 # Call the library if it computes what you need: on an H100, cuBLAS is {glue:text}`library` times as fast as our best
-# kernel on a large product. If it does not, start with WMMA and get the tiles right: PTX then adds only
+# kernel on `mma.sync`, on a large product. If it does not, start with WMMA and get the tiles right: PTX then adds only
 # {glue:text}`f16` in FP16, but {glue:text}`s8` in INT8.
 #
 # ```{glue} choices
@@ -99,6 +99,7 @@ inferred(
 # | the library | the product is plain | On an H100 it has [a faster instruction](baselines.ipynb). With few rows, it is near the limit of memory too. |
 # | the library, still | you want INT8 only for speed | On an H100, cuBLAS in FP16 [beats a whole INT8 layer](layer.ipynb) on `mma.sync`. |
 # | Triton | you need to fuse something simple | In FP16 it [keeps up with cuBLAS](baselines.ipynb) on large squares. |
+# | `wgmma` and TMA | you write for Hopper alone | They [reach the library's speed](../hopper/ladder.ipynb). |
 # | WMMA | the type is FP16, or the product is a small part of your kernel | With room for large, padded tiles it [nearly ties with PTX](ladder.ipynb). |
 # | PTX | the type is INT8 | Only PTX has [the wider instruction](ladder.ipynb). |
 # | PTX | shared memory is scarce | With short rows, [a swizzle beats padding](ladder.ipynb). |

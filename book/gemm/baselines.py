@@ -308,6 +308,7 @@ hypothesis(
 # %% [markdown]
 # ## Limits
 #
+# - [Our own kernel on `wgmma`](../hopper/ladder.ipynb) closes the gap to cuBLAS.
 # - CUTLASS has `wgmma` kernels too, which we did not build. We took the ones that an L4 can run.
 # - The roofs are measured on operands of −1, 0 and 1, in short launches. Real data draws more power.
 # - Nothing here splits K over thread blocks, so a long K with few rows and few columns leaves most of the card idle.

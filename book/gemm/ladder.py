@@ -302,8 +302,8 @@ step("banded")
 # %% [markdown]
 # ## 8. Tiles for the card
 #
-# Every rung so far fits the 99 KB of shared memory of an L4. The last takes what the card has. By PTX it is
-# `warpbook.gemm`, with its own choice of tiles. WMMA gets the fastest of six.
+# Every rung so far fits the 99 KB of shared memory of an L4. The last takes what the card has. By PTX it is what
+# `warpbook.gemm` runs on a card without `wgmma`, with its own choice of tiles. WMMA gets the fastest of six.
 
 # %% tags=["remove-input"]
 step("")

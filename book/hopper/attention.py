@@ -1,22 +1,94 @@
 # %% [markdown]
 # # Attention in eight bits
+#
+# Hopper has no FP4 instruction, but every MXFP4 value fits in FP8. On that route, attention over {glue:text}`eight_length` tokens is
+# {glue:text}`eight_full` times as fast as cuDNN's in bfloat16, or {glue:text}`eight_causal` times if causal, with our
+# quantization counted. But **in prefill on Hopper, FP4 is no faster than FP8**: it runs on the same instruction, takes
+# more work, and has {glue:text}`eight_error` times the error.
+#
+# ```{glue} eight_paths
+# ```
 
 # %% tags=["parameters"]
-length = 8192  # tokens, a multiple of 128
+length = 8192  # tokens, a multiple of 1024
 
 # %% tags=["hide-input"]
-import functools
-
 import numpy as np
+import pandas as pd
 
-from warpbook.attention import eight
+from warpbook import InputError
+from warpbook.attention import count_misfits, eight
 from warpbook.cuda.arrays import numpy_dtype
+from warpbook.fp4.formats import GRID
 from warpbook.measure import Call, attention_paths
-from warpbook.measure.attending import attention_case
-from warpbook.notebook import Chapter
+from warpbook.measure.attending import attention_case, operations
+from warpbook.notebook import Chapter, bars, figure, glue, inferred, observed, show, source, table
 
+if length < 4096 or length % 1024:
+    raise InputError(f"length must be a multiple of 1024, from 4096 up, not {length}.")
 chapter = Chapter("hopper")
 SHAPE, LABEL = (2, 16, length, 128), "mxfp4 fp8-p"
+
+# %% [markdown]
+# ## The question, and a prediction
+#
+# [Our FP4 kernel](../attention/building.ipynb) is slow on an H100, which has to emulate its instruction. This card's fastest
+# is `wgmma` on FP8, at twice the rate of bfloat16. But a softmax needs an exponential for every score, and an SM does only
+# 16 of those in a cycle. With 128 channels, a score's two products take as long as its exponential: 1/16 of a cycle each.
+#
+# So we predict that the speed depends on doing both at once. In turn, FP8 would gain nothing over a good kernel in bfloat16.
+#
+# ## Four bits in eight
+#
+# An MXFP4 value is a code, with one bit after the point, times a power of two. E4M3 has three such bits, and an exponent. So
+# the block's scale can go into each value, and the product needs no scales at all. Here is every code, under every scale
+# that might fit:
+
+# %%
+e4m3, exponents = numpy_dtype("float8_e4m3fn"), np.arange(-12, 12)
+values = np.outer(2.0**exponents, GRID)
+exact = exponents[(values.astype(np.float32).astype(e4m3).astype(float) == values).all(axis=1)]
+observed(
+    "e4m3-holds-mxfp4",
+    "E4M3 holds every code exactly, under the scales from 2⁻⁸ to 2⁶ and no others.",
+    exact.tolist() == list(range(-8, 7)),
+)
+
+# %% [markdown]
+# The pre-pass [smooths](../attention/accuracy.ipynb) Q and K, rounds all three to MXFP4, and stores them in these
+# *containers*, in a unit that puts the tensor's largest value near the top. No block can be too large. One that is 5,000
+# to 10,000 times smaller than that largest value, or more, is a *misfit*: its values are rounded again, to the nearest that E4M3 has, which moves
+# them by at most 2⁻¹⁶ of the largest. `count_misfits` says whether your tensors have any.
+
+# %%
+q, k, v = np.random.default_rng(0).standard_normal((3, 256, 64)).astype(np.float16)
+faint = v.copy()
+faint[:32, 0] *= 2.0**-14
+real = [x.reshape(-1, 512, 64) for x in map(chapter.tensors("smollm2-135m-attention").get, "qkv")]
+observed(
+    "misfits-are-found-and-rare",
+    "Random input has no misfit, nor has a layer of SmolLM2-135M. A planted one is found.",
+    [count_misfits(*x) for x in [(q, k, v), real, (q, k, faint)]] == [0, 0, 1],
+)
+
+# %% [markdown]
+# The weights P go to FP8, and not to FP4, since four bits would save nothing here. That changes the result, so a caller has to
+# [ask for it](../guide/attention.md#formats) by `p_format="fp8"`. With `format="fp8"`, Q, K and V skip FP4 too.
+#
+# ## Overlapping the softmax
+#
+# A producer warp streams tiles of 128 keys through [a ring](ladder.ipynb). Each warpgroup has 64 queries, and does the first
+# product, the softmax and the second product in turn. So overlap has to come from *other* warpgroups.
+
+# %% tags=["remove-input"]
+source("kernels/hopper/attention.cu", "consume")
+
+# %% [markdown]
+# Three fit in an SM's registers. Left alone, though, they fall into step, and queue for the same unit. So each warp waits
+# for its turn at the exponentials, and passes it on when it is three quarters through.
+
+# %% tags=["hide-cell"]
+source("kernels/hopper/attention.cu", "Turn")
 
 # %%
 STEPS = {
@@ -30,22 +102,31 @@ steps = attention_case(LABEL, SHAPE, False, contenders, rounds=11)
 runs = chapter.measure("overlap", [steps])
 
 
-# %%
-def race(shape, causal, names, rounds):
-    paths = attention_paths.contenders(causal)
-    return attention_case(LABEL, shape, causal, [paths[name] for name in names], rounds)
+# %% tags=["hide-input"]
+def tops(run, case, name):
+    return operations(case.name) / run.us(case.name, name) / 1e6
 
 
-races = [race(SHAPE, causal, attention_paths.LABELS, 11) for causal in (False, True)]
-every = chapter.measure("paths", races)
+rates = {
+    run.label: {label: tops(run, steps, name) for name, (label, _) in STEPS.items()} for run in runs
+}
+table(pd.DataFrame(rates), "TOP/s, with the pre-pass counted.", source=runs, formats=".0f")
+observed(
+    "overlap-gains-a-third",
+    "Three warpgroups are over 1.3 times as fast as one.",
+    lambda run: run.speedup(steps.name, "three", "one"),
+    on=runs,
+    at_least=1.3,
+)
+observed(
+    "turns-gain-more",
+    "Taking turns gains over 5% more.",
+    lambda run: run.speedup(steps.name, "turns", "three"),
+    on=runs,
+    at_least=1.05,
+)
 
-# %%
-shapes = [(SHAPE, False), (SHAPE, True), ((4, 32, length // 4, 128), True)]
-shapes += [((8, 32, length // 8, 128), True), ((2, 32, length // 2, 64), True)]
-duels = [race(*each, ["warpbook", "cudnn", "warpbook fp8"], 31) for each in shapes]
-final = chapter.measure("final", duels)
-
-# %%
+# %% tags=["hide-input"]
 METRICS = {
     "tensor": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active",
     "xu": "sm__inst_executed_pipe_xu.avg.pct_of_peak_sustained_active",
@@ -60,3 +141,165 @@ def draw():
 
 calls = [Call("hopper_attention", eight.attention, draw)]
 counters = chapter.counters("pipes", calls, list(METRICS.values()), only_on="sm_90a")
+UNITS = {"tensor": "tensor cores", "xu": "exponentials", "issue": "issue slots"}
+used = {
+    profile.label: {UNITS[u]: profile.value("hopper_attention", m) for u, m in METRICS.items()}
+    for profile in counters
+}
+caption = "How busy each unit is in the last step, in percent."
+table(pd.DataFrame(used), caption, source=counters, formats=".0f")
+observed(
+    "both-units-are-half-busy",
+    "The tensor cores and the exponentials are each busy for over half of the time, so they do overlap.",
+    lambda profile: np.min([used[profile.label][UNITS[unit]] for unit in ("tensor", "xu")]),
+    on=counters,
+    at_least=50,
+)
+
+# %% [markdown]
+# The two units have equal loads, as predicted, and neither is full. A warp also has maxima to find, weights to round and sums
+# to rescale, and three warps on a scheduler are too few to hide all that. Within one warpgroup, starting the next product
+# early would need a second set of scores, for which there are no registers.
+#
+# ## Every path
+#
+# All contenders start from the same bfloat16 tensors, unless they are marked *quantized beforehand*. Both FP8 peers are
+# spared that work. Triton's is the fastest of five tilings. The error is the norm of the difference from exact causal
+# attention, over the norm of that: on standard normal input, and on [a layer of SmolLM2-135M](../attention/accuracy.ipynb).
+
+
+# %%
+def race(shape, causal, names, rounds):
+    paths = attention_paths.contenders(causal)
+    return attention_case(LABEL, shape, causal, [paths[name] for name in names], rounds)
+
+
+races = [race(SHAPE, causal, attention_paths.LABELS, 11) for causal in (False, True)]
+every = chapter.measure("paths", races)
+
+# %% tags=["hide-input"]
+accuracy = chapter.results("accuracy", ["input", "contender", "error"])
+errors = accuracy.table.set_index(["input", "contender"])["error"]
+LABELS, (FULL, CAUSAL) = attention_paths.LABELS, races
+for run in every:
+    columns = {
+        title: {label: tops(run, case, name) for name, label in LABELS.items()}
+        for title, case in [("TOP/s", FULL), ("TOP/s, causal", CAUSAL)]
+    }
+    formats = dict.fromkeys(columns, ",.0f")
+    for kind in ("normal", "real"):
+        columns[f"error, {kind}"] = {label: errors.get((kind, n)) for n, label in LABELS.items()}
+        formats[f"error, {kind}"] = ".1%"
+    caption = f"At {FULL.name.split()[-1]}: batch, heads, tokens and channels."
+    table(pd.DataFrame(columns), caption, source=[run, accuracy], formats=formats)
+
+
+def leads(run, name, peer, cases=races):
+    return [run.speedup(case.name, name, peer) for case in cases]
+
+
+slower = observed(
+    "fp4-is-no-faster-than-fp8",
+    "Causal or not, no path in FP4 is as fast as ours in FP8.",
+    lambda run: np.max([leads(run, n, "warpbook fp8") for n in ("warpbook", "nvfp4", "mxfp4")]),
+    on=every,
+    at_most=1,
+)
+coarser = observed(
+    "fp4-has-twice-the-error",
+    "On both inputs, each has over twice the error.",
+    lambda _: (
+        np.min(
+            [
+                errors[kind, name] / errors[kind, "warpbook fp8"]
+                for kind in ("normal", "real")
+                for name in ("warpbook", "nvfp4", "mxfp4")
+            ]
+        )
+        if len(errors)
+        else np.nan
+    ),
+    on=accuracy,
+    at_least=2,
+)
+inferred(
+    "choose-fp8-for-prefill-on-hopper",
+    "For prefill on Hopper, choose FP8. FP4 is for seeing what MXFP4 operands do to a model, at speed.",
+    rests_on=[slower, coarser],
+)
+observed(
+    "our-fp8-kernel-leads",
+    "On operands that are quantized beforehand, our FP8 kernel is over 5% faster than cuDNN's and Triton's.",
+    lambda run: np.min([leads(run, "fp8 alone", peer) for peer in ("cudnn fp8", "triton fp8")]),
+    on=every,
+    at_least=1.05,
+)
+
+# %% [markdown]
+# Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
+#
+# ## Against cuDNN, at other lengths
+#
+# The slow paths above let the card cool. Here the fast ones meet alone. The pre-pass grows with the length, and the products with
+# its square, so we expect to lose on short sequences.
+
+# %%
+shapes = [(SHAPE, False), (SHAPE, True), ((4, 32, length // 4, 128), True)]
+shapes += [((8, 32, length // 8, 128), True), ((2, 32, length // 2, 64), True)]
+duels = [race(*each, ["warpbook", "cudnn", "warpbook fp8"], 31) for each in shapes]
+final = chapter.measure("final", duels)
+
+# %% tags=["hide-input"]
+for run in final:
+    shown = {"cudnn": "cuDNN", "warpbook": "MXFP4", "warpbook fp8": "FP8"}
+    times = pd.DataFrame(
+        {label: [run.us(case.name, name) for case in duels] for name, label in shown.items()},
+        [case.name.removeprefix(f"{LABEL} ") for case in duels],
+    )
+    formats = dict.fromkeys(times, ",.0f")
+    for label in ("MXFP4", "FP8"):
+        times[f"{label}, of cuDNN"] = times["cuDNN"] / times[label]
+        formats[f"{label}, of cuDNN"] = ".2f"
+    table(times, "Microseconds, and our speed. cuDNN is in bfloat16.", source=run, formats=formats)
+observed(
+    "eight-bits-beat-cudnn-when-long",
+    "At the long length, causal or not, MXFP4 with P in FP8 is over 10% faster than cuDNN.",
+    lambda run: np.min(leads(run, "warpbook", "cudnn", duels[:2])),
+    on=final,
+    at_least=1.1,
+)
+observed(
+    "cudnn-wins-when-short",
+    "At a quarter of that length and below, cuDNN is faster than either of ours.",
+    lambda run: np.max([leads(run, n, "cudnn", duels[2:4]) for n in ("warpbook", "warpbook fp8")]),
+    on=final,
+    at_most=1,
+)
+
+# %% tags=["remove-cell"]
+fig, axes = figure(len(every), 2, height=3.4, sharey=True)
+colours = ["ours"] * 3 + ["step"] * 3 + ["peer"] * 4
+for run, row in zip(every, axes, strict=True):
+    for ax, case, title in zip(row, races, ["no mask", "causal"], strict=True):
+        gaps = run.case(case.name)["status"].reindex(LABELS).fillna("not run")
+        speeds = pd.Series({label: tops(run, case, name) for name, label in LABELS.items()})
+        bars(ax, speeds, colours, gaps=gaps, room=1.3)
+        ax.set(title=title, xlabel=f"TOP/s on {run.label}")
+caption = "Every path to attention. The blue ones use mma.sync, and emulate their format here."
+show(fig, caption, source=every, key="eight_paths")
+for key, lead in zip(("full", "causal"), leads(final.book, "warpbook", "cudnn"), strict=True):
+    glue(f"eight_{key}", lead, ".2f")
+worse = errors.get(("real", "warpbook"), np.nan) / errors.get(("real", "warpbook fp8"), np.nan)
+glue("eight_error", worse, ".1f")
+glue("eight_length", length, ",")
+
+# %% [markdown]
+# ## Limits
+#
+# - FlashAttention-3 and SageAttention are not here: we compared what installs from a wheel. cuDNN's FP8 kernel writes FP8, which adds to its error.
+#   Triton's has no producer warp, since its compiler fails on ours with that option.
+# - Hopper keeps only 14 bits of an FP8 product's sums. In plain FP8 that makes the [derived bound](../guide/attention.md#the-bound)
+#   about twice a typical output, which catches only gross faults. The errors in the table, and tests on inputs whose sums are exact, cover
+#   the rest.
+# - The errors are those of one layer and one random input. They say nothing of a whole model.
+# - On any GPU but sm_90, the 8-bit paths give the same results by `mma.sync`, and are slow.

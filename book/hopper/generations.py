@@ -1,20 +1,195 @@
 # %% [markdown]
-# # Three generations
+# # Three generations of one tile
+#
+# To multiply one stage of a 128×256 tile, an SM issues {glue:text}`generations_mma` instructions with `mma.sync`,
+# {glue:text}`generations_wgmma` with `wgmma`, and {glue:text}`generations_tcgen05` with Blackwell's `tcgen05`. Each generation takes
+# something more out of the threads' hands: first the operands, and then the sums.
+#
+# ```{glue} generations_counts
+# ```
+#
+# ```{note}
+# We have no B200. The `tcgen05` kernel is **compiled and inspected, and has not run**.
+# ```
 
 # %% tags=["parameters"]
 side = 4096  # M, N and K
 
 # %% tags=["hide-input"]
 import functools
+import itertools
 
+import pandas as pd
+
+from warpbook import InputError, sass
 from warpbook.cuda import Kernel, Source
 from warpbook.gemm import hopper
 from warpbook.measure import Contender
-from warpbook.measure.multiplying import gemm_case
+from warpbook.measure.multiplying import gemm_case, operations
 from warpbook.measure.peers import gemm as peers
-from warpbook.notebook import Chapter
+from warpbook.notebook import (
+    Chapter,
+    bars,
+    contributions,
+    figure,
+    glue,
+    hypothesis,
+    listing,
+    observed,
+    show,
+    source,
+    table,
+)
 
+if side < 1024 or side % 8:
+    raise InputError(f"side must be a multiple of 8, from 1024 up, not {side}.")
 chapter = Chapter("hopper")
+codes = chapter.code()
+loops = codes.main_loops()
+
+# %% [markdown]
+# ## The question, and a prediction
+#
+# Three kernels multiply the same tile of FP16, from the same ring of stages that TMA fills. A stage is 64 values of K.
+#
+# | | `mma.sync` | `wgmma` | `tcgen05` |
+# |---|---|---|---|
+# | Since | sm_80 | sm_90a, and only there | sm_100a |
+# | Who asks | a warp | four warps together | one thread |
+# | One instruction | 16×8×16 | 64×256×16 | 128×256×16 |
+# | Operands | registers | shared memory; A may be in registers | shared memory; A may be in tensor memory |
+# | Sums | registers | registers | tensor memory |
+# | How one learns that it is done | the next use waits | `wgmma.wait_group` | an mbarrier |
+#
+# We predict that the loops shrink until they hold little but the making of descriptors.
+#
+# ## mma.sync
+#
+# Each of eight warps loads its operands with `LDSM`, and multiplies them in 128 small steps. The first warp also asks for the copies.
+
+# %% tags=["hide-cell"]
+listing(loops, "hopper_tma")
+
+# %% [markdown]
+# ## wgmma
+#
+# This is the consumers' whole loop in [the ladder's](ladder.ipynb) rung 4.
+
+# %% tags=["remove-input"]
+listing(loops, "hopper_specialised")
+
+# %% [markdown]
+# Read it from the top.
+#
+# | Instruction | In PTX | What it does here |
+# |---|---|---|
+# | `SYNCS.PHASECHK…TRYWAIT` | `mbarrier.try_wait` | Asks whether the stage is full. If not, the branch goes to a loop at the end that asks again. |
+# | `WARPGROUP.ARRIVE` | `wgmma.fence` | Lets the products use the sums' registers. |
+# | `HGMMA.64x256x16.F32` | `wgmma.mma_async` | `R24` is the first of 128 sums. `gdesc[UR8]` is two descriptors, in four uniform registers. The first takes a predicate: add to the sums, or start them anew. |
+# | `gsb0` on the last | `wgmma.commit_group` | Closes the group on a scoreboard of its own. It is no instruction. |
+# | `WARPGROUP.DEPBAR.LE gsb0, 0x1` | `wgmma.wait_group 1` | Waits for the group *before* this one. |
+# | `SYNCS.ARRIVE` | `mbarrier.arrive` | Frees that earlier stage. |
+#
+# Nearly all the rest is on uniform registers. In your own kernel, look for a `WARPGROUP.DEPBAR` between two products of one group.
+# It means that the compiler could not prove the registers safe, and has serialised them.
+#
+# The producer is one thread, in a loop of its own. It waits for an empty stage, announces the bytes with `SYNCS.ARRIVE`, and asks
+# for two boxes with `UTMALDG`. The first operand of that holds the place in shared memory, the barrier and the box's corner; the second
+# points to the tensor map.
+
+# %% tags=["hide-input"]
+listing(codes.loops_with("UTMALDG"), "hopper_specialised")
+observed(
+    "consumers-touch-no-operand",
+    "The consumers' loop has four HGMMA and one wait for them, and no load, store or barrier of threads.",
+    lambda code: (
+        [
+            code.count("hopper_specialised", *m.split())
+            for m in ("HGMMA", "WARPGROUP.DEPBAR", "LDSM LDS LDG STS STG BAR")
+        ]
+        == [4, 1, 0]
+    ),
+    on=loops.of("hopper_specialised"),
+)
+observed(
+    "the-top-rung-uses-tma-both-ways",
+    "In the top rung, one UTMALDG has MULTICAST, and C leaves by STSM and UTMASTG with no STG.",
+    lambda code: (
+        [code.count("hopper_gemm", m) > 0 for m in ("UTMALDG.MULTICAST", "STSM", "UTMASTG", "STG")]
+        == [True, True, True, False]
+    ),
+    on=codes.of("hopper_gemm"),
+)
+
+# %% [markdown]
+# ### In FP8
+#
+# [Attention's](attention.ipynb) products are `QGMMA`, and INT8's are `IGMMA`. Here is attention's loop, with only its products, waits and exponentials.
+
+# %% tags=["hide-input"]
+WATCHED = ("QGMMA", "WARPGROUP", "SYNCS", "MUFU")
+for code in loops.of("hopper_attention"):
+    kept = [
+        i
+        for i in code.kernels.get("hopper_attention", sass.Kernel("", None, [])).body
+        if i.opcode in WATCHED
+    ]
+    groups = [list(group) for _, group in itertools.groupby(kept, lambda i: i.mnemonic)]
+    outline = pd.DataFrame(
+        {"in a row": map(len, groups), "the first of them": [group[0].text for group in groups]},
+        [f"{group[0].address:04x}" for group in groups],
+    )
+    table(outline, "One tile of keys, in the order of the code.", source=code, formats="d")
+observed(
+    "weights-stay-in-registers",
+    "Attention's loop has eight QGMMA, and stores nothing.",
+    lambda code: (
+        (
+            code.count("hopper_attention", "QGMMA"),
+            code.count("hopper_attention", "STS", "STSM", "STL"),
+        )
+        == (8, 0)
+    ),
+    on=loops.of("hopper_attention"),
+)
+
+# %% [markdown]
+# The second product names a register where the first has only descriptors: its A is the weights, which never leave the lanes that made
+# them. It is 136 columns wide, since eight columns of ones sum the weights for free. The `SYNCS` around the first exponentials take
+# and pass the warp's turn, and the last two are the retries.
+#
+# ## tcgen05
+#
+# Blackwell's data-centre chips give each SM 256 KB of *tensor memory*, and keep the sums there. One thread starts the product for the
+# whole tile. The four warps are needed only at the end, to fetch the sums and store them. This is a whole kernel:
+
+# %% tags=["remove-input"]
+source("kernels/hopper/blackwell.cu", "InTensorMemory")
+
+# %% tags=["hide-cell"]
+source("kernels/hopper/tcgen05.cuh")
+
+# %% tags=["hide-input"]
+listing(loops, "blackwell_gemm")
+observed(
+    "tcgen05-keeps-no-sum-in-a-register",
+    "The loop has four UTCHMMA, none of which names a thread's register. The sums come out by LDTM.",
+    lambda code: (
+        [any(o.startswith("R") for o in i.operands) for i in code.find("blackwell_gemm", "UTCHMMA")]
+        == [False] * 4
+        and code.count("blackwell_gemm", "LDTM") > 0
+    ),
+    on=codes.of("blackwell_gemm"),
+)
+
+# %% [markdown]
+# `UTCHMMA` takes two descriptors, an address in tensor memory, and `idesc`, which holds the shape and the types. `UTCBAR` has the tensor
+# cores themselves arrive at a barrier when they are done, so no thread waits for a product. `CS2R` reads the timer for a time limit: a
+# kernel that has never run might wait for ever, so this one gives up after 0.1 s.
+#
+# ## Side by side
+#
+# The first two kernels run on an H100. On a B200 the third runs instead, and must give the right result before it is timed.
 
 # %%
 GENERATIONS = {  # the file, the kernel, and the GPU that runs it
@@ -33,3 +208,53 @@ contenders = [
 ]
 case = gemm_case("f16", [side] * 3, [*contenders, peers.CUBLAS], ceiling=False)
 runs = chapter.measure("generations", [case])
+
+# %% tags=["remove-cell"]
+WARPS = {"mma.sync": 8, "wgmma": 8, "tcgen05": 1}  # that run the loop
+
+
+def issued(name):
+    kernel = GENERATIONS[name][1]
+    return WARPS[name] * next(iter(loops.of(kernel))).count(kernel)
+
+
+NAMES = {**{name: name for name in GENERATIONS}, "cublas": "cuBLAS"}
+counts = pd.Series({name: issued(name) for name in GENERATIONS})
+fig, (row,) = figure(1, 1 + len(runs), height=2.1)
+bars(row[0], counts, ["step", "ours", "accent"], room=1.3)
+row[0].set(title="compiled", xlabel="instructions in a stage's loops, over all warps")
+for run, ax in zip(runs, row[1:], strict=True):
+    rows = run.case(case.name).reindex(NAMES).rename(NAMES)
+    gaps = rows["status"].fillna("not run").replace("unsupported", "needs another GPU")
+    speeds = operations(case.name) / rows["median_us"] / 1e6
+    bars(ax, speeds, ["step", "ours", "accent", "peer"], gaps=gaps)
+    ax.set(title=run.label, xlabel="TFLOP/s")
+caption = f"One tile in three ways, and a product of {side}³ in FP16. None of the three is tuned."
+show(fig, caption, source=[loops["sm_90a"], loops["sm_100a"], *runs], key="generations_counts")
+for key, count in zip(("mma", "wgmma", "tcgen05"), counts, strict=True):
+    glue(f"generations_{key}", count, ",.0f")
+
+# %% tags=["hide-input"]
+observed(
+    "wgmma-outruns-mma-sync",
+    "With the same tile and the same copies, wgmma is over 1.5 times as fast as mma.sync.",
+    lambda run: run.speedup(case.name, "wgmma", "mma.sync"),
+    on=runs,
+    at_least=1.5,
+)
+hypothesis(
+    "tcgen05-is-right",
+    "On a B200 the third kernel is right, and well behind cuBLAS, since nothing overlaps its narrow stores of C.",
+    experiment="run `warpbook run hopper/generations` on a B200.",
+)
+
+# %% [markdown]
+# ## Limits
+#
+# - The counts are those of the listings, with each retry once. They leave out the producer, where there is one.
+# - The slow kernel lets the card cool, so cuBLAS is faster here than in [the race](ladder.ipynb#the-race).
+# - A fast `tcgen05` kernel would keep two tiles of sums, so as to store one while it computes the other, and would pair two SMs.
+# - Blackwell's GeForce cards, sm_120, have [neither `wgmma` nor `tcgen05`](../attention/forms.ipynb).
+
+# %% tags=["remove-input"]
+contributions(codes)

@@ -1,5 +1,12 @@
 # %% [markdown]
-# # From mma.sync to cuBLAS
+# # A ladder to cuBLAS
+#
+# Nine changes take our best kernel on `mma.sync` to {glue:text}`hopper_gain` times its speed. Under
+# sustained load on an H100, `warpbook.gemm` then has {glue:text}`hopper_floats` times the speed of cuBLAS on large
+# squares of floats, and {glue:text}`hopper_integers` in INT8. On small ones cuBLAS is still ahead.
+#
+# ```{glue} hopper_ladder
+# ```
 
 # %% tags=["parameters"]
 side = 4096  # M, N and K, a multiple of 256; the race also takes twice this
@@ -17,13 +24,45 @@ from warpbook.gemm import gpu, hopper
 from warpbook.measure import Call, Contender
 from warpbook.measure.multiplying import gemm_case, operands, operations
 from warpbook.measure.peers import gemm as peers
-from warpbook.notebook import Chapter
+from warpbook.notebook import (
+    Chapter,
+    bars,
+    contributions,
+    figure,
+    glue,
+    inferred,
+    observed,
+    sass_diff,
+    show,
+    source,
+    table,
+)
 
 if side < 2048 or side % 256:
     raise InputError(f"side must be a multiple of 256, from 2048 up, not {side}.")
 chapter = Chapter("hopper")
+codes = chapter.code("hopper/ladder.cu", "hopper/gemm.cu")
 
-# %%
+# %% [markdown]
+# ## The question, and a prediction
+#
+# [The last ladder](../gemm/ladder.ipynb) ended at little over half the speed of cuBLAS, because `mma.sync` moves every
+# operand through registers. Hopper adds two units that work on their own. The *tensor memory accelerator* (TMA) copies a
+# whole tile when one thread asks. `wgmma` multiplies tiles that lie in shared memory, when four warps ask together: a
+# *warpgroup*. Neither makes the thread wait.
+#
+# So the threads' job becomes to keep two machines busy. We predict that `wgmma` gains the most, and that every later
+# rung gains only as far as it closes a gap in the tensor cores' work.
+#
+# ## The experiment
+#
+# Every rung has tiles of 128×256, and four stages of 128 bytes along K. Each turns one switch. The problem is a square A
+# times B transposed, in FP16.
+
+# %% tags=["remove-input"]
+source("kernels/hopper/ladder.cu")
+
+# %% tags=["hide-cell"]
 RUNGS = {
     "mma": "0. mma.sync and cp.async",
     "tma": "1. TMA",
@@ -51,9 +90,185 @@ def rung(name):
     return Contender(name, run, **ONLY_HOPPER)
 
 
+# %%
 contenders = [*map(rung, [*RUNGS, "alone"]), peers.CUBLAS]
 ladder = gemm_case("f16", [side] * 3, contenders, ceiling=False, rounds=61)
 runs = chapter.measure("ladder", [ladder])
+
+# %% [markdown]
+# Each of these kernels draws the card's whole 700 W, and its clock wanders. So the *spread*, from the 10th to the 90th
+# percentile, is wide. Nsight Compute gives a steadier figure from a single launch: the share of cycles in which the
+# tensor cores were *busy*.
+
+# %% tags=["hide-input"]
+BUSY = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
+PROFILED = {name: f"hopper_{name}" for name in list(RUNGS)[1:7]} | {"held": "hopper_gemm"}
+draw = functools.partial(operands, "f16", side, side, side)
+calls = [Call(kernel, rung(name).run, draw) for name, kernel in PROFILED.items()]
+counters = chapter.counters("ladder", calls, [BUSY], only_on="sm_90a")
+
+
+# %% tags=["remove-cell"]
+def tops(run, case, name):
+    return operations(case.name) / run.us(case.name, name) / 1e6
+
+
+def busy(profile, name):
+    return profile.value(PROFILED.get(name, ""), BUSY)
+
+
+def gain(run, name, before):
+    return run.speedup(ladder.name, name, before)
+
+
+def step(*names):
+    for run in runs:
+        columns = {
+            "TFLOP/s": [tops(run, ladder, name) for name in names],
+            "spread": list(run.case(ladder.name)["spread"].reindex(names)),
+        }
+        shown = [run, counters[0]] if run is runs.book else [run]
+        if run is runs.book:
+            columns["busy"] = [busy(counters[0], name) / 100 for name in names]
+        labels = [RUNGS.get(name, "9, without clusters") for name in names]
+        formats = {"TFLOP/s": ".0f", "spread": ".0%", "busy": ".0%"}
+        table(pd.DataFrame(columns, labels), f"In FP16, at {side}³.", source=shown, formats=formats)
+
+
+fig, axes = figure(len(runs), height=3.7)
+for run, (ax,) in zip(runs, axes, strict=True):
+    names = RUNGS | {"cublas": "cuBLAS"}
+    rows = run.case(ladder.name).reindex(names)
+    gaps = rows["status"].fillna("not run").replace("unsupported", "needs sm_90")
+    speeds = pd.Series({label: tops(run, ladder, name) for name, label in names.items()})
+    bars(ax, speeds, ["step"] * 9 + ["ours", "peer"], gaps=gaps, room=1.1)
+    ax.set_xlabel(f"TFLOP/s on {run.label}")
+caption = f"The ladder in FP16, at M = N = K = {side}. Differences of a few percent are noise."
+show(fig, caption, source=runs, key="hopper_ladder")
+glue("hopper_gain", gain(runs.book, "overlapped", "mma"), ".1f")
+
+# %% [markdown]
+# ## 1. TMA
+#
+# A *tensor map*, made on the host, describes a matrix and the size of a box in it. One thread names a box. The engine
+# works out the addresses, fills what lies past an edge with zeros, swizzles the rows, and counts the bytes into an
+# *mbarrier* in shared memory, on which the others wait.
+
+# %% tags=["remove-input"]
+source("kernels/hopper/operands.cuh", "Tiles")
+step("mma", "tma")
+
+# %% [markdown]
+# It is a loss. This rung gives up what rung 0 was tuned with, such as loading a step ahead and wide stores of C.
+# It is what the later rungs stand on.
+#
+# ## 2. wgmma
+#
+# A warpgroup multiplies 64 rows by all 256 columns in one instruction. It names its operands by *descriptors*, so
+# nothing is loaded into registers.
+
+# %% tags=["remove-input"]
+source("kernels/hopper/products.cuh", "ByWgmma")
+sass_diff(
+    codes.main_loops(),
+    "hopper_tma",
+    "hopper_wgmma",
+    ["LDSM", "HGMMA", "WARPGROUP", "UTMALDG"],
+    only_watched=True,
+)
+step("tma", "wgmma")
+
+# %% [markdown]
+# The tensor cores are no busier, but do more in each busy cycle.
+#
+# ## 3. A pipeline on mbarriers
+#
+# So far every step ends with a wait for the product and a `__syncthreads`, during which the tensor cores have nothing
+# queued. Now a warp starts the next product *before* it waits for the last. Each stage gets a second barrier, which
+# says that it is empty again.
+
+# %% tags=["remove-input"]
+source("kernels/hopper/ring.cuh", "Ring")
+step("wgmma", "pipelined")
+
+# %% [markdown]
+# ## 4 to 6. A producer, a persistent grid, and clusters
+#
+# Three famous changes follow.
+#
+# - **A producer warp** does nothing but ask for copies. It hands its warpgroup's registers to the eight *consumer* warps,
+#   which do nothing but multiply.
+# - **A persistent grid** has one thread block for each SM, which takes tile after tile. The producer fills the ring for
+#   the next tile while this one is stored.
+# - **A cluster** is two thread blocks on neighbouring SMs. They need the same tile of B, so each fetches half, and
+#   *multicast* delivers it to both. That spares L2 a third of its reads.
+
+# %% tags=["hide-cell"]
+source("kernels/hopper/specialised.cuh", "Specialised")
+
+# %% tags=["hide-input"]
+step("pipelined", "specialised", "persistent", "clustered")
+flat = observed(
+    "three-rungs-gain-nothing-alone",
+    "Each of the three is within 5% of the plain pipeline.",
+    lambda run: np.max([abs(gain(run, name, "pipelined") - 1) for name in list(RUNGS)[4:7]]),
+    on=runs,
+    at_most=0.05,
+)
+
+# %% [markdown]
+# Alone, they gain nothing. The main loop was fed well enough already, and the gap that is left lies between tiles.
+#
+# ## 7. A TMA epilogue
+#
+# At the end of a tile, each lane stores its 128 sums in 64 narrow pieces, while the tensor cores idle. Instead, let a warp
+# write them to shared memory with `stmatrix`, ask TMA to store that, and go straight on. It has somewhere to go only
+# because of rungs 4 and 5.
+
+# %% tags=["hide-cell"]
+source("kernels/hopper/epilogue.cuh", "Outbox")
+
+# %% [markdown]
+# ## 8 and 9. Stores held back, and launches that overlap
+#
+# The ring leaves room for only half of C in shared memory, so a warp would still wait for its first stores. Rounded to
+# FP16, though, its sums fit in spare registers. They stay there, and leave during the *next* tile's main loop. Last,
+# [a launch may overlap](../guide/decode.md#overlapping-launches) the end of the one before it. This is the kernel behind
+# `warpbook.gemm`.
+
+# %% tags=["hide-input"]
+step("clustered", "epilogue", "held", "overlapped", "alone")
+observed(
+    "wgmma-gains-most",
+    "No other rung gains half as much as wgmma.",
+    lambda run: (
+        np.max([gain(run, b, a) - 1 for a, b in itertools.pairwise(RUNGS) if b != "wgmma"])
+        / (gain(run, "wgmma", "tma") - 1)
+    ),
+    on=runs,
+    at_most=0.5,
+)
+stores = observed(
+    "the-epilogue-closes-the-gap",
+    "Rungs 7 and 8 together keep the tensor cores busy for at least another tenth of the time.",
+    lambda profile: busy(profile, "held") - busy(profile, "clustered"),
+    on=counters,
+    at_least=10,
+)
+inferred(
+    "the-gap-was-between-tiles",
+    "With a pipeline in place, what kept this kernel from cuBLAS was the storing of C, and not the feeding of its loop.",
+    rests_on=[flat, stores],
+)
+
+# %% [markdown]
+# Nearly all of that is the epilogue's. At this size, the last two rungs and the clusters are worth less than the spread.
+# `warpbook.gemm` keeps clusters for where loads are dear: with few rows of A, or with rows that start between L2's sectors.
+#
+# ## The race
+#
+# A hot kernel lowers the clock for the next, and the slow rungs let the card cool. So the public function meets the
+# [tuned peers](../gemm/baselines.ipynb) alone, in turns, with no pause.
 
 # %%
 ours = Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)])
@@ -64,6 +279,61 @@ races = [
     for n, rounds in [(side, 121), (2 * side, 31)]
 ]
 race = chapter.measure("peers", races)
+
+# %% tags=["hide-input"]
+WHO = {"mma": "ours by mma.sync", "warpbook": "ours", "cublas": "cuBLAS", "triton": "Triton"}
+
+
+def results(runs, cases, caption):
+    for run in runs:
+        names = [contender.name for contender in cases[0].contenders]
+        rates = pd.DataFrame({WHO[n]: {c.name: tops(run, c, n) for c in cases} for n in names})
+        rates["ours, of cuBLAS"] = rates["ours"] / rates["cuBLAS"]
+        rates["our spread"] = {c.name: run.case(c.name)["spread"].get("warpbook") for c in cases}
+        rates["clock, MHz"] = run.table["sm_mhz"].astype(float).groupby("case").median()
+        formats = dict.fromkeys(rates, ",.0f") | {"ours, of cuBLAS": ".2f", "our spread": ".0%"}
+        table(rates, caption, source=run, formats=formats)
+
+
+def leads(run, cases, peer="cublas"):
+    return [run.speedup(case.name, "warpbook", peer) for case in cases]
+
+
+results(race, races, "TOP/s under sustained load.")
+floats, integers = races[:4], races[4:]
+observed(
+    "floats-match-both-peers",
+    "In FP16 and BF16, at both sizes, ours is at least as fast as cuBLAS and as Triton.",
+    lambda run: np.min([leads(run, floats, peer) for peer in ("cublas", "triton")]),
+    on=race,
+    at_least=1,
+)
+observed(
+    "int8-is-near-cublas",
+    "In INT8 it is at worst 4% behind cuBLAS.",
+    lambda run: np.min(leads(run, integers)),
+    on=race,
+    at_least=0.96,
+)
+observed(
+    "the-race-is-at-the-power-limit",
+    "In every case the card draws over 690 W.",
+    lambda run: run.table["power_w"].astype(float).groupby("case").median().min(skipna=False),
+    on=race,
+    at_least=690,
+)
+for key, cases in [("floats", floats), ("integers", integers)]:
+    found = leads(race.book, cases)
+    glue(f"hopper_{key}", f"{np.min(found):.2f} to {np.max(found):.2f}")
+
+# %% [markdown]
+# Three very different kernels end within a few percent of each other in floats, at a clock far below the card's 1,980 MHz.
+# What limits them is the energy of a product.
+#
+# ## Other sizes
+#
+# Smaller products have too few large tiles for 132 SMs. `warpbook.gemm` chooses among six tilings, by which should
+# finish first. cuBLAS has many more.
 
 # %%
 SHAPES = [
@@ -79,9 +349,31 @@ rivals = [rung("mma"), ours, peers.CUBLAS]
 others = [gemm_case("f16", shape, rivals, ceiling=False, rounds=31) for shape in SHAPES]
 sizes = chapter.measure("sizes", others)
 
-# %%
-BUSY = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
-PROFILED = {name: f"hopper_{name}" for name in list(RUNGS)[1:7]} | {"held": "hopper_gemm"}
-draw = functools.partial(operands, "f16", side, side, side)
-calls = [Call(kernel, rung(name).run, draw) for name, kernel in PROFILED.items()]
-counters = chapter.counters("ladder", calls, [BUSY], only_on="sm_90a")
+# %% tags=["hide-input"]
+results(sizes, others, "TFLOP/s in FP16, at a square's side or at M×N×K.")
+observed(
+    "other-sizes-trail-cublas",
+    "At these sizes ours has at least 80% of the speed of cuBLAS.",
+    lambda run: np.min(leads(run, others)),
+    on=sizes,
+    at_least=0.8,
+)
+observed(
+    "wgmma-wins-at-every-size",
+    "At each it is at least 10% faster than our kernel on mma.sync.",
+    lambda run: np.min(leads(run, others, "mma")),
+    on=sizes,
+    at_least=1.1,
+)
+
+# %% [markdown]
+# ## Limits
+#
+# - The order of the rungs decides their credit. We did not try the epilogue without rungs 4 and 5.
+# - In short bursts the clock stays up, and every figure is higher. The ranking may differ there too.
+# - Nothing splits K over thread blocks, and no tile is narrower than 64. INT8 writes 32-bit results, of which registers can
+#   hold back only half.
+# - On any GPU but sm_90, the rungs show as gaps, and the race times `mma.sync`.
+
+# %% tags=["remove-input"]
+contributions(codes)

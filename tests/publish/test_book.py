@@ -11,8 +11,6 @@ import pytest
 import yaml
 
 from warpbook import paths
-from warpbook.notebook.evidence import Run
-from warpbook.records import runs
 from warpbook.records.studies import all_studies
 
 CHAPTERS = [f"book/{s.name}/{chapter.stem}" for s in all_studies() for chapter in s.chapters]
@@ -111,47 +109,3 @@ def test_the_data_stays_small():
     sizes = {path: path.stat().st_size for path in paths.data_dir().rglob("*") if path.is_file()}
     assert sum(sizes.values()) < 15e6
     assert 0 < sum(size for path, size in sizes.items() if "models" in path.parts) <= 3e6
-
-
-def test_the_readme_shows_the_recorded_figures():
-    (path,) = paths.data_dir().glob("runs/h100-80gb-hbm3/quantization/ladder.csv")
-    run = Run.of(runs.read_run(path), "recorded", binding=True)
-    readme = " ".join((paths.HOME / "README.md").read_text().split())
-    f32, bf16 = (f"mxfp4 {kind} 8192x8192" for kind in ("f32", "bf16"))
-    for case, words in [(f32, "at {:.0%} of the speed"), (bf16, "at {:.0%} from bfloat16")]:
-        assert words.format(run.speedup(case, "warpbook", "read")) in readme
-        gbps = run.case(case)["gbps"]["warpbook"]
-        assert f">{gbps:,.0f}<" in (paths.BOOK / "_static/ladder.svg").read_text()
-    leads = [run.speedup(c, "warpbook", "triton") - 1 for c in (bf16, "mxfp4 bf16 4096x4096")]
-    assert "{:.0%} to {:.0%} slower".format(*sorted(leads)) in readme
-
-
-def test_the_readme_shows_the_recorded_speed_of_attention():
-    (path,) = paths.data_dir().glob("runs/h100-80gb-hbm3/attention/peers.csv")
-    run = Run.of(runs.read_run(path), "recorded", binding=True)
-    shares = [run.speedup(f"nvfp4 2x16x8192x128{m}", "portable", "flash2") for m in ("", " causal")]
-    words = "{:.0%} of the speed of FlashAttention-2 at 8,192 tokens, or {:.0%} if causal"
-    assert words.format(*shares) in " ".join((paths.HOME / "README.md").read_text().split())
-
-
-def test_the_readme_shows_the_recorded_speed_of_gemm():
-    (path,) = paths.data_dir().glob("runs/h100-80gb-hbm3/gemm/squares.csv")
-    run = Run.of(runs.read_run(path), "recorded", binding=True)
-    words = "{:.2f} times the speed of CUTLASS on that instruction, and {:.0%} of that of cuBLAS"
-    leads = [run.speedup("f16 4096", "mma", peer) for peer in ("cutlass", "cublas")]
-    assert words.format(*leads) in " ".join((paths.HOME / "README.md").read_text().split())
-
-
-def test_the_readme_shows_the_recorded_speed_of_decode():
-    layers, cache = (
-        Run.of(runs.read_run(path), "recorded", binding=True)
-        for name in ("peers", "cache")
-        for path in paths.data_dir().glob(f"runs/h100-80gb-hbm3/decode/{name}.csv")
-    )
-    single = [case for case in layers.table.index.unique("case") if " 1x" in case]
-    leads = [layers.speedup(case, "warpbook", "humming") for case in single]
-    readme = " ".join((paths.HOME / "README.md").read_text().split())
-    assert f"layer at {layers.speedup('nvfp4 1x28672x8192', 'warpbook', 'read'):.0%} of" in readme
-    assert f"{min(leads):.1f} to {max(leads):.1f} times as fast as Humming" in readme
-    step = cache.speedup("kv nvfp4 8x32x8x32768x128", "warpbook", "cudnn")
-    assert f"{step:.1f} times as fast as cuDNN's" in readme

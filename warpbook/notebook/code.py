@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from warpbook import sass
 from warpbook.notebook.evidence import Evidence, NotRecordedError
+from warpbook.sass.blocks import only
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,17 @@ class Codes:
             for code in self.codes
         ]
         return replace(self, codes=codes)
+
+    def loops_with(self, opcode: str) -> "Codes":
+        """Those kernels that have a loop with this opcode, each cut down to the shortest."""
+
+        def cut(code: Code) -> Iterator[tuple[str, sass.Kernel]]:
+            for name, kernel in code.kernels.items():
+                places = {n for n, i in enumerate(kernel.instructions) if i.opcode == opcode}
+                if found := [x.indices for x in sass.loops(kernel) if places & {*x.indices}]:
+                    yield name, only(kernel, min(found, key=len))
+
+        return replace(self, codes=[replace(code, kernels=dict(cut(code))) for code in self.codes])
 
     def about(self, *archs: str) -> "Codes":
         """For a claim about these architectures: elsewhere it may differ."""

@@ -5,11 +5,12 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
 from warpbook import paths
-from warpbook.cuda import find_device
+from warpbook.cuda import Device, find_device
 from warpbook.errors import SetupError
 from warpbook.notebook.settings import Settings
 from warpbook.publish import parameters
@@ -23,20 +24,29 @@ from warpbook.publish.execute import (
 )
 from warpbook.records.studies import all_studies
 
+_MOST_AT_ONCE = 4  # chapters
+
 
 def refresh(
     folder: Path, settings: Settings, progress: Progress, given: Sequence[tuple[str, str]] = ()
 ) -> list[Executed]:
     """The executed notebook of each chapter, as folder/<study>/<chapter>.ipynb."""
     values = parameters.assign([c for study in all_studies() for c in study.chapters], given)
-    shared, done = _shared_inputs(settings), []
-    for chapter, own_values in values.items():
+    gpu = _gpu(settings)
+    shared = _shared_inputs(gpu)
+
+    def bring_up_to_date(chapter: Path) -> Executed:
+        own_values = values[chapter]
         own = _digest([chapter, chapter.with_name("study.toml")], paths.BOOK)
         chosen = hashlib.sha256(repr(own_values).encode()).hexdigest()[:8]
         path, fingerprint = folder / f"{name_of(chapter)}.ipynb", f"{shared}-{own}-{chosen}"
         current = load_if_current(chapter, path, fingerprint)
-        done.append(current or execute(chapter, path, settings, progress, own_values, fingerprint))
-    return done
+        return current or execute(chapter, path, settings, progress, own_values, fingerprint)
+
+    if gpu:  # timings must have the card to themselves
+        return list(map(bring_up_to_date, values))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
+        return list(pool.map(bring_up_to_date, values))  # a failure cancels those yet to start
 
 
 def from_recordings(progress: Progress) -> list[Executed]:
@@ -60,12 +70,14 @@ def judge(chapters: Sequence[Executed]) -> None:
         raise BookError("\n".join(problems))
 
 
-def _shared_inputs(settings: Settings) -> str:
+def _gpu(settings: Settings) -> Device | None:
+    with contextlib.suppress(SetupError):
+        return None if settings.recorded else find_device()
+    return None
+
+
+def _shared_inputs(gpu: Device | None) -> str:
     """The library, the kernels, the data, the installed packages, the NVRTC and the GPU."""
-    gpu = "recorded"
-    if not settings.recorded:
-        with contextlib.suppress(SetupError):
-            gpu = repr(find_device())
     packages = sorted({f"{package.name} {package.version}" for package in metadata.distributions()})
     trees = [
         _digest(root.rglob("*"), root) for root in (paths.PACKAGE, paths.KERNELS, paths.data_dir())

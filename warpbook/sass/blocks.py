@@ -94,7 +94,11 @@ def main_loop(kernel: Kernel) -> Kernel:
     most = max(len(products & {*loop.indices}) for loop in found)
     best = [loop.indices for loop in found if len(products & {*loop.indices}) == most]
     inner = [ns for ns in best if not (most and any({*other} < {*ns} for other in best))]
-    kept = max(inner, key=len)
+    return only(kernel, max(inner, key=len))
+
+
+def only(kernel: Kernel, kept: Sequence[int]) -> Kernel:
+    """The kernel cut down to the instructions at these indices."""
     places: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
     code = [replace(i, target=places.get(i.target)) for i in (kernel.instructions[n] for n in kept)]
     labels = {name: places[at] for name, at in kernel.labels.items() if at in places}

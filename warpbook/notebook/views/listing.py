@@ -104,10 +104,10 @@ def _shares(kernel: sass.Kernel, profiles: Sequence[Counters]) -> tuple[dict[int
             samples = counters.stalls(kernel.name)["samples"]
         except NotRecordedError:
             continue
-        texts = [words.replace(".reuse", "") for _, words in samples.index]
-        total = samples.sum()
-        if total and texts == [i.text.replace(".reuse", "") for i in kernel.instructions]:
+        found = {(at, words.replace(".reuse", "")): n for (at, words), n in samples.items()}
+        own = [(i.address, i.text.replace(".reuse", "")) for i in kernel.instructions]
+        if (total := samples.sum()) and found.keys() >= {*own}:
             note = f"Bars: each instruction's share of {total:,.0f} stall samples. "
             origin = f'<p class="wb-origin">{text(note + counters.provenance)}</p>'
-            return dict(enumerate(samples / total)), origin
+            return {n: found[key] / total for n, key in enumerate(own)}, origin
     return {}, ""
