@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Attention in eight bits
 #
-# Hopper has no FP4 instruction, but every MXFP4 value fits in FP8. On that route, attention over {glue:text}`eight_length` tokens is
+# Hopper has no FP4 instruction, but MXFP4 values fit in FP8. On that route, attention over {glue:text}`eight_length` tokens is
 # {glue:text}`eight_full` times as fast as cuDNN's in bfloat16, or {glue:text}`eight_causal` times if causal, with our
 # quantization counted. But **in prefill on Hopper, FP4 is no faster than FP8**: it runs on the same instruction, takes
 # more work, and has {glue:text}`eight_error` times the error.
@@ -36,7 +36,7 @@ SHAPE, LABEL = (2, 16, length, 128), "mxfp4 fp8-p"
 # is `wgmma` on FP8, at twice the rate of bfloat16. But a softmax needs an exponential for every score, and an SM does only
 # 16 of those in a cycle. With 128 channels, a score's two products take as long as its exponential: 1/16 of a cycle each.
 #
-# So we predict that the speed depends on doing both at once. In turn, FP8 would gain nothing over a good kernel in bfloat16.
+# So we predict that the speed depends on doing both at once. If they came one after the other, FP8 would gain nothing over a good kernel in bfloat16.
 #
 # ## Four bits in eight
 #

@@ -122,7 +122,7 @@ observed(
 )
 
 # %% [markdown]
-# ### In FP8
+# ## wgmma in FP8
 #
 # [Attention's](attention.ipynb) products are `QGMMA`, and INT8's are `IGMMA`. Here is attention's loop, with only its products, waits and exponentials.
 

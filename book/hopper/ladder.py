@@ -143,7 +143,7 @@ for run, (ax,) in zip(runs, axes, strict=True):
     speeds = pd.Series({label: tops(run, ladder, name) for name, label in names.items()})
     bars(ax, speeds, ["step"] * 9 + ["ours", "peer"], gaps=gaps, room=1.1)
     ax.set_xlabel(f"TFLOP/s on {run.label}")
-caption = f"The ladder in FP16, at M = N = K = {side}. Differences of a few percent are noise."
+caption = f"The ladder in FP16, at M = N = K = {side}. Differences of a few percent are noise, and the race below is fairer to cuBLAS."
 show(fig, caption, source=runs, key="hopper_ladder")
 glue("hopper_gain", gain(runs.book, "overlapped", "mma"), ".1f")
 
@@ -327,7 +327,7 @@ for key, cases in [("floats", floats), ("integers", integers)]:
     glue(f"hopper_{key}", f"{np.min(found):.2f} to {np.max(found):.2f}")
 
 # %% [markdown]
-# Three very different kernels end within a few percent of each other in floats, at a clock far below the card's 1,980 MHz.
+# Three very different kernels end within a few percent of each other in floats, which is about the spread, and at a clock far below the card's 1,980 MHz.
 # What limits them is the energy of a product.
 #
 # ## Other sizes
