@@ -16,12 +16,20 @@ sphinx:
     extensions:
       - jupyter_book
       - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
       - sphinx_book_theme
       - sphinx_comments
       - sphinx_copybutton
       - sphinx_design
       - sphinx_external_toc
       - sphinx_togglebutton
+    autodoc_default_options: {exclude-members: stored}
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    default_role: code
+    napoleon_use_ivar: true
+    toc_object_entries_show_parents: hide
     html_static_path: [book/_static]
     html_css_files: [site.css]
     html_favicon: book/_static/icon.svg

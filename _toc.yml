@@ -53,11 +53,13 @@ parts:
       - file: book/hopper/attention
       - file: book/hopper/generations
       - file: book/hopper/diagnosis
-  - caption: Claims and data
+  - caption: Claims, data and sources
     chapters:
       - file: book/ledger
       - file: book/coverage
       - file: book/contributed
+      - file: book/glossary
+      - file: book/bibliography
   - caption: Guide
     chapters:
       - file: book/guide/rerunning
@@ -65,8 +67,10 @@ parts:
       - file: book/guide/contributing
       - file: book/guide/method
       - file: book/guide/api
+      - file: book/guide/fp4
       - file: book/guide/attention
       - file: book/guide/gemm
       - file: book/guide/decode
       - file: book/guide/data
       - file: book/guide/chapters
+      - file: book/guide/architecture

@@ -79,7 +79,7 @@ def test_the_contents_and_the_studies_list_the_same_chapters():
 
 def test_the_example_in_the_guide_runs():
     (example,) = re.findall(
-        r"```python\n(.*?)```", (paths.BOOK / "guide/api.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (paths.BOOK / "guide/fp4.md").read_text(), re.DOTALL
     )
     names = {}
     exec(example, names)

@@ -65,6 +65,7 @@ class KVCache:
 
     @property
     def nbytes(self) -> int:
+        """The memory that it takes."""
         return int(self._tiles.nbytes)
 
     def append(self, key: Any, value: Any) -> None:

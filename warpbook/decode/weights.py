@@ -36,6 +36,7 @@ class Weights:
 
     @property
     def nbytes(self) -> int:
+        """The memory that it takes."""
         return int(self.codes.nbytes + self.scales.nbytes + self.factors.nbytes)
 
 

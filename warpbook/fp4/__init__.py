@@ -57,9 +57,9 @@ def quantize(
     return reference.quantize(x, format, rule, tensor_scale)
 
 
-def dequantize(q: Quantized, dtype: Any = "float32") -> Any:
+def dequantize(q: Quantized, out_dtype: Any = "float32") -> Any:
     """The values of `q`, as float32, float16 or bfloat16. What the type cannot hold is Inf."""
-    q, name = _as_quantized(q), dtype_name(dtype)
+    q, name = _as_quantized(q), dtype_name(out_dtype)
     if name not in formats.FLOATS:
         raise InputError(f"Cannot dequantize to {name}: choose {either(formats.FLOATS)}.")
     return gpu.dequantize(q, name) if on_gpu(q.data) else reference.dequantize(q, name)

@@ -80,6 +80,11 @@ class Quantized:
         if self.format == "nvfp4":
             object.__setattr__(self, "tensor_scale", as_tensor_scale(self.tensor_scale, self.data))
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the codes and the block scales take."""
+        return int(self.data.nbytes + self.scales.nbytes)
+
 
 def as_tensor_scale(value: Any, tensor: Any) -> Any:
     """A positive float32, or a float32 scalar on the tensor's GPU, which is not read here."""

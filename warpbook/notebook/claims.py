@@ -60,6 +60,18 @@ class Claim:
         """Where it fails elsewhere. That is a finding."""
         return [o for o in self.outcomes if not o.binding and o.holds is False]
 
+    @property
+    def verdicts(self) -> list[str]:
+        """That on a public claim, if its check could be made, and how the checks went."""
+        unchecked = any(o.binding and o.holds is None for o in self.outcomes)
+        applies = {
+            self.verdict: bool(self.verdict) and not (unchecked or self.broken),
+            "holds": bool(self.outcomes) and not (unchecked or self.broken),
+            "differs": bool(self.differs),
+            "not checked": unchecked,
+        }
+        return [verdict for verdict, does in applies.items() if does]
+
     def _ipython_display_(self) -> None:
         """It has shown itself already: a cell that ends in a claim need not repeat it."""
 
@@ -76,8 +88,7 @@ class Claim:
             words = re.sub(r"`([^`]+)`", r"<code>\1</code>", text(self.experiment))
             lines.append(f"<li>To settle it: {words}</li>")
         if self.public:
-            checked = all(o.holds for o in self.outcomes if o.binding)
-            verdict = self.verdict if checked else "not checked"
+            verdict = self.verdict if self.verdict in self.verdicts else "not checked"
             said = f"{text(self.source)} says: {text(self.public)}"
             lines.append(f'<li class="wb-public">{said} Verdict: <b>{verdict}</b>.</li>')
         anchor = f"claim-{self.id}"

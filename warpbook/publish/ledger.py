@@ -1,9 +1,11 @@
 """The ledger: one page with every claim of the executed notebooks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from importlib import resources
 
-from warpbook.notebook.output import styles
+from warpbook.notebook.claims import VERDICTS, Claim
+from warpbook.notebook.output import styles, text
 from warpbook.publish.execute import Executed, name_of
 from warpbook.publish.markup import raw
 
@@ -19,15 +21,39 @@ Every claim in the book, collected from the notebooks as they ran for this build
 | **HYP** | {HYP} | A hypothesis, with the experiment that would settle it. |
 
 "Differs" marks another GPU, architecture or compiler that gave another answer: a finding, not a
-failure. "Not checked" marks a recording that is stale or missing.
+failure. "Not checked" marks a recording that is stale or missing. The other verdicts are on
+what [other people](bibliography.md) have said in public.
 """
 
 
 def ledger_page(chapters: Sequence[Executed]) -> str:
     counts = Counter(claim.tag for done in chapters for claim in done.claims)
-    parts = [_OPENING.format_map(counts), raw(styles())]
+    studies = dict.fromkeys(done.chapter.parent.name for done in chapters)
+    filters = [
+        _choice("study", studies),
+        _choice("tag", ["OBS", "INF", "HYP"]),
+        _choice("verdict", [*VERDICTS, "holds", "differs", "not checked"]),
+    ]
+    script = resources.files(__package__).joinpath("ledger.js").read_text("utf-8")
+    box = f'<search class="wb-choices" hidden>{"".join(filters)}<output></output></search>'
+    top = f'{styles()}<div class="wb">{box}</div><script>{script}</script>'
+    parts = [_OPENING.format_map(counts), raw(top)]
     for done in chapters:
         name = name_of(done.chapter)
-        if cards := "".join(claim.html(f"{name}.html") for claim in done.claims):
+        if cards := "".join(_card(claim, name) for claim in done.claims):
             parts += [f"## [{done.title}]({name}.ipynb)\n", raw(f'<div class="wb">{cards}</div>')]
     return "\n".join(parts)
+
+
+def _choice(name: str, values: Iterable[str]) -> str:
+    options = "".join(f"<option>{text(value)}</option>" for value in values)
+    return (
+        f'<label>{name.capitalize()} <select name="{name}"><option value="">any</option>'
+        f"{options}</select></label>"
+    )
+
+
+def _card(claim: Claim, chapter: str) -> str:
+    study, verdicts = text(chapter.partition("/")[0]), ",".join(claim.verdicts)
+    facts = f'data-study="{study}" data-tag="{claim.tag}" data-verdict="{verdicts}"'
+    return f'<div class="wb-card" {facts}>{claim.html(f"{chapter}.html")}</div>'
