@@ -37,8 +37,8 @@ KING = "SASS King (Florian Mattana, for SM120)"
 # ## The question, and a prediction
 #
 # Nearly every kernel opens by asking whether its thread has any work, and some programmers pad
-# their arrays to be rid of the question. We predict that it is not worth it: the check is a few
-# instructions, in a kernel that waits for memory. Here is the kernel without it.
+# their arrays to be rid of the question. We predict that padding is not worth it: the check is a
+# few instructions, in a kernel that waits for memory. Here is the kernel without the check.
 
 # %% tags=["remove-input"]
 listing(codes, "add_unchecked")
@@ -119,6 +119,8 @@ observed(
 
 # %% [markdown]
 # ## Does it matter?
+#
+# We time all three kernels. The figure at the top has the result.
 
 
 # %%
@@ -134,6 +136,8 @@ kernels = [
 ]
 CASE = f"add {millions} Mi"
 runs = chapter.measure("add", [Case(CASE, make, kernels, input="standard normal")])
+
+# %% tags=["hide-input"]
 observed(
     "check-costs-little",
     "With the check, and with a 64-bit index too, the time stays within 3%.",
@@ -175,8 +179,8 @@ sass_diff(codes, "add_checked", "add_clamped")
 # %% [markdown]
 # ## Limits
 #
-# The check runs once a thread here, and every thread passes it. In an inner loop that is short of
-# instruction slots, the same instructions would show.
+# The check runs once a thread here, and every thread passes it. In an inner loop that is bound by
+# its instructions and not by memory, they would show.
 #
 # Only sm_90a has run here; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

@@ -2,8 +2,9 @@
 # # FMA fusion: two operations, one instruction
 #
 # The compiler turns `x * a + b` into one `FFMA` without being asked, but it will not regroup two
-# adds. On an H100, half the instructions make a long chain {glue:text}`literal_gain` times as fast
-# if one operand is a literal, and only {glue:text}`chain_gain` times if all three are registers.
+# adds. On an H100, fusion makes a long chain of multiply-adds {glue:text}`literal_gain` times as
+# fast if one operand is a literal, and only {glue:text}`chain_gain` times if all three are
+# registers.
 #
 # ```{glue} fma_times
 # ```
@@ -82,10 +83,13 @@ sass_diff(codes, "fma_fused", "fma_apart")
 # %%
 x, a, b = np.random.default_rng(0).standard_normal((3, 100_000), np.float32)
 fused = (x.astype(np.float64) * a + b).astype(np.float32)
+share_differing = np.mean(fused != x * a + b)
+
+# %% tags=["hide-input"]
 observed(
     "fusion-changes-bits",
     "On normally distributed inputs, rounding once and rounding twice disagree in over a tenth of the results.",
-    np.mean(fused != x * a + b),
+    share_differing,
     at_least=0.1,
 )
 
@@ -110,9 +114,9 @@ observed(
 # %% [markdown]
 # ## Does it matter?
 #
-# That depends on how much arithmetic each loaded value gets, so we repeat the step. With a = 1, b =
-# 3 and whole numbers for inputs, nothing is rounded, and every version must match NumPy bit for
-# bit.
+# That depends on how much arithmetic each loaded value gets, so we repeat the step. With `a = 1`,
+# `b = 3` and whole numbers for inputs, nothing is rounded, and every version must match NumPy bit
+# for bit.
 
 # %% tags=["remove-input"]
 source("kernels/sass/fma.cu", "chain")
@@ -230,14 +234,19 @@ hypothesis(
 
 # %% tags=["remove-cell"]
 colours = {"apart": "step", "fused": "step", "fused, b a literal": "ours"}
-fig = time_bars(runs, {ONE: "1 step", MANY: "1,024 steps"}, colours)
-show(fig, f"Steps of v * a + b on each of {millions} Mi values.", source=runs, key="fma_times")
+fig = time_bars(runs, {MANY: "1,024 steps", ONE: "1 step"}, colours)
+show(
+    fig,
+    f"Steps of v * a + b on each of {millions} Mi values. Apart: an FMUL and an FADD for each.",
+    source=runs,
+    key="fma_times",
+)
 glue("chain_gain", runs.book.speedup(MANY, "fused", "apart"), ".2f")
 glue("literal_gain", runs.book.speedup(MANY, "fused, b a literal", "apart"), ".2f")
 
 # %% [markdown]
-# Counting instructions was not enough to predict the time. A kernel that is bound by memory can
-# turn fusion off, to match a CPU's results, for next to nothing.
+# Counting instructions was not enough to predict the time. And as the single step shows, a kernel
+# that is bound by memory can turn fusion off, to match a CPU's results, for next to nothing.
 
 # %% [markdown]
 # ## Exercise

@@ -62,7 +62,8 @@ chapter.ptx("sass/primer.cu")
 # | sm_100a | Blackwell, data centre | B200 |
 # | sm_120a | Blackwell, desktop | RTX 5090 |
 #
-# Below is the kernel's SASS, with a tab for each. A source line and its instructions share a tint.
+# Below is the kernel's SASS, with a tab for each target. A source line and its instructions share a
+# tint.
 
 # %% tags=["remove-input"]
 listing(codes, "primer_scale")
@@ -78,7 +79,7 @@ listing(codes, "primer_scale")
 # | Operand | Is |
 # |---|---|
 # | `R7`, `RZ` | a 32-bit register, of which each thread has its own; `RZ` is always zero |
-# | `UR4` | a uniform register: one for the whole warp, the 32 threads that run together |
+# | `UR4` | a uniform register: one for the whole warp, the 32 threads (or *lanes*) that run together |
 # | `P0`, `PT` | a predicate, one bit for each thread; `PT` is always true. `@P0` in front makes an instruction conditional |
 # | `c[0x0][0x210]` | constant memory, where the driver leaves the kernel's arguments |
 # | `SR_TID.X` | a special register, here `threadIdx.x` |
@@ -95,6 +96,9 @@ listing(codes, "primer_scale")
 # the block's index are the special registers `SR_TID.X` and `SR_CTAID.X`, read by `S2R`, or by
 # `S2UR` into a uniform register. `blockDim.x` is the same for the whole launch, so it lies in
 # constant memory, at `c[0x0][RZ]` on sm_90a. One `IMAD` joins them.
+#
+# A box like the next is a [claim](../ledger.md). OBS marks one that is checked at every build, and
+# the box says where it holds.
 
 
 # %% tags=["hide-input"]
@@ -121,7 +125,7 @@ observed(
 # |---|---|---|
 # | stall | how many cycles pass before this warp issues again; enough for results that take a fixed time | the grey number |
 # | yield | that another warp should go next | `y` |
-# | write barrier | which of six *scoreboards* to hold until the result arrives; for results that take an unknown time | a disc |
+# | write barrier | which of six *scoreboards* to hold until the result arrives; for results that take an unknown time | a disc, with the scoreboard's number |
 # | read barrier | which scoreboard to hold until the sources have been read, and may be overwritten | a disc too |
 # | wait mask | which scoreboards must be free before this instruction starts | a ring |
 #
@@ -149,16 +153,16 @@ observed(
 # Each chapter changes one thing and compares. Here it is the language. numba-cuda has its own way
 # to PTX, and from there the same `ptxas` takes over, so we expect the same work. Our kernel takes
 # raw pointers, as the C++ does; array arguments would add index arithmetic. The diff ignores which
-# registers were chosen, and keeps everything else.
+# registers were chosen. It marks a line as removed (`−`), added (`+`), changed (`~`), moved (`↕`),
+# or *rewired* (`*`): the same, but fed by other instructions.
 
 # %% tags=["remove-input"]
 sass_diff(codes, "primer_scale", "primer_numba")
 
 # %% [markdown]
-# The load, the multiply and the store are the same; a `*` says that their inputs come from other
-# instructions. The index is not: numba's integers have 64
-# bits, so on sm_90a it is shifted once, and each address takes two adds where C++ had one
-# `IMAD.WIDE`.
+# The load, the multiply and the store are the same, but the addresses are not. numba's integers
+# have 64 bits, so on sm_90a the index is shifted, and each address takes two adds (`IADD3`) where
+# C++ had one `IMAD.WIDE`.
 
 
 # %% tags=["hide-input"]
@@ -201,6 +205,8 @@ kernels = [
 ]
 CASE = f"scale {millions} Mi"
 runs = chapter.measure("primer", [Case(CASE, make, kernels, input="standard normal")])
+
+# %% tags=["hide-input"]
 observed(
     "numba-costs-little",
     "The two take the same time, to within 3%.",
@@ -212,9 +218,11 @@ observed(
 
 # %% tags=["remove-cell"]
 fig = time_bars(runs, {CASE: CASE}, {"C++": "ours", "numba-cuda": "step", "read": "muted"})
-show(
-    fig, "Scaling float32 values, one a thread. Shorter is better.", source=runs, key="primer_times"
+caption = (
+    "Scaling float32 values, one a thread, beside a kernel that only reads as many bytes."
+    " Mi is 2²⁰. Shorter is better."
 )
+show(fig, caption, source=runs, key="primer_times")
 glue("primer_count", codes["sm_90a"].count("primer_scale"), ".0f")
 glue("numba_count", codes["sm_90a"].count("primer_numba"), ".0f")
 glue("numba_ratio", runs.book.speedup(CASE, "C++", "numba-cuda"), ".2f")

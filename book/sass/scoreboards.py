@@ -52,8 +52,8 @@ listing(codes, "loads_one_consumer")
 # %% [markdown]
 # ## One change: a consumer each
 #
-# Now the first multiply could start while the second load is still under way, if it can tell them
-# apart.
+# Now the first multiply could start while the second load is still under way, if each load has a
+# scoreboard of its own.
 
 # %% tags=["remove-input"]
 listing(codes, "loads_two_consumers")
@@ -85,7 +85,7 @@ observed(
 # %% [markdown]
 # ## Four loads, in turn
 #
-# What costs time is how many loads are in flight at once. The next kernel looks as if it had four.
+# Speed depends on how many loads are in flight at once. The next kernel looks as if it had four.
 # But `y` might overlap `x`, so the compiler may not move a load above the store before it.
 #
 # To see what that does, we ask Nsight Compute. It looks at the warps at regular intervals, and
@@ -114,9 +114,10 @@ listing(codes, "loads_in_turn", stalls=profiles)
 listing(codes, "loads_together", stalls=profiles)
 
 # %% [markdown]
-# The four trips now overlap. The first `FMUL` does most of the waiting. The last shares a
-# scoreboard with the third, so it hardly waits at all. Marking both pointers `__restrict__`, a
-# promise that they do not overlap, lets the compiler make the same move by itself.
+# The four trips now overlap. The first `FMUL` does most of the waiting. The last two loads share a
+# scoreboard, so the third `FMUL` waits for both and the last hardly waits at all. Marking both
+# pointers `__restrict__`, a promise that they do not overlap, lets the compiler make the same move
+# by itself.
 
 
 # %% tags=["hide-input"]
@@ -155,6 +156,9 @@ blamed = observed(
 
 # %% [markdown]
 # ## Does it matter?
+#
+# We time both kernels, and the first again with `__restrict__`. The figure at the top has the
+# result.
 
 # %%
 names = {"in turn": "loads_in_turn", "together": "loads_together", "__restrict__": "loads_restrict"}
@@ -163,6 +167,8 @@ CASE = f"scale {millions} Mi"
 runs = chapter.measure(
     "scoreboards", [Case(CASE, lambda: ([x], [3 * x]), kernels, input="standard normal")]
 )
+
+# %% tags=["hide-input"]
 faster = observed(
     "loads-together-are-faster",
     "Starting the four loads together gains over 5%.",
@@ -184,8 +190,7 @@ glue("together_gain", runs.book.speedup(CASE, "together", "in turn"), ".2f")
 
 # %% [markdown]
 # The gain is far less than four times, because other warps run while one waits. They hide most of
-# the wait but not all: with one small load a thread, too few bytes are in flight to keep the memory
-# busy.
+# the wait, but not all.
 
 # %% [markdown]
 # ## Exercise

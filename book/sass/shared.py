@@ -79,20 +79,20 @@ observed(
 # %% [markdown]
 # ## One change: `blockDim.x` for 256
 #
-# The value is the same, and the code is more general. But the compiler no longer knows it.
+# The code is more general and the divisor is the same, but the compiler no longer knows its value.
 
 # %% tags=["remove-input"]
 sass_diff(codes, "shared_constant", "shared_block_dim")
 
 # %% [markdown]
 # That is a division, built from what the GPU has. `I2F` makes the divisor a float, `MUFU.RCP`
-# estimates its reciprocal, and `F2I` turns that into an integer. Multiplies refine the quotient,
-# and two conditional subtractions correct the remainder.
+# estimates its reciprocal, and `F2I` turns that into an integer. Multiplies refine it and give a
+# quotient, and two conditional subtractions correct the remainder.
 #
 # The Blackwell tabs have a `CALL` instead, to a subroutine after the `EXIT`. Masks of `0xffff`
 # suggest why: there the compiler uses its knowledge that a thread's index and a block's size fit in
-# 16 bits, and picks a 16-bit routine. Take the divisor from an argument, which could be any size,
-# and the call is gone, as the Blackwell tabs below show.
+# 16 bits, and picks a 16-bit routine. Take the divisor from an argument, `size`, which could be any
+# 32-bit number, and the call is gone, as the Blackwell tabs below show.
 
 # %% tags=["hide-input"]
 listing(codes, "shared_argument")
@@ -177,10 +177,10 @@ observed(
 
 # %% tags=["remove-cell"]
 colours = {"% 256": "ours", "% blockDim.x": "step", "% size": "step"}
-fig = time_bars(runs, {ONE: "1 neighbour", MANY: "16 neighbours"}, colours)
+fig = time_bars(runs, {MANY: "16 neighbours", ONE: "1 neighbour"}, colours)
 show(
     fig,
-    f"Summing neighbours through shared memory, for {millions} Mi values.",
+    f"Summing neighbours through shared memory, for {millions} Mi values. size is an argument.",
     source=runs,
     key="shared_times",
 )

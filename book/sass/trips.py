@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Fixed trips: a loop that is not there
 #
-# A loop of eight known trips leaves eight instructions and no branch. In a kernel that does little
-# else, on an H100, keeping the loop takes {glue:text}`rolled_cost` times as long, and a `break`
-# that is never taken {glue:text}`break_cost` times.
+# A loop of eight known trips becomes eight copies of its body, with no branch. In a kernel that
+# does little else, on an H100, keeping the loop takes {glue:text}`rolled_cost` times as long, and
+# adding a `break` that is never taken, {glue:text}`break_cost` times as long.
 #
 # ```{glue} trips_times
 # ```
@@ -67,6 +67,8 @@ observed(
 
 # %% [markdown]
 # ## One change: keep the loop
+#
+# `#pragma unroll 1` brings back the count (`IADD3`), the compare (`ISETP`) and the branch (`BRA`).
 
 # %% tags=["hide-input"]
 sass_diff(codes, "trips_eight", "trips_rolled")
@@ -161,7 +163,7 @@ observed(
 
 # %% tags=["remove-cell"]
 colours = {"written out": "ours", "kept as a loop": "step", "with a break": "step"}
-fig = time_bars(runs, {ONCE: "once", OFTEN: "128 times over"}, colours)
+fig = time_bars(runs, {OFTEN: "128 times over", ONCE: "once"}, colours)
 show(
     fig, f"Eight trips of one FFMA on each of {millions} Mi values.", source=runs, key="trips_times"
 )

@@ -60,7 +60,7 @@ listing(codes, "unroll_default")
 # the `FFMA`s in each *basic block*, a run of instructions with no jump in or out.
 
 
-# %%
+# %% tags=["hide-input"]
 def steps_in_blocks(code, kernel):
     """How many FFMAs each basic block has, of those that have any."""
     whole = code.kernel(kernel)
@@ -87,7 +87,7 @@ observed(
 # `0x3f7ff972` is `0.9999f`.
 
 
-# %%
+# %% tags=["hide-input"]
 def constants_by_hfma2(code, kernel):
     loads = [i for i in code.find(kernel, "HFMA2") if i.operands[1:3] == ("-RZ", "RZ")]
     return [np.float16([i.operands[4], i.operands[3]]).view(np.float32)[0] for i in loads]
@@ -111,12 +111,13 @@ observed(
 )
 
 # %% [markdown]
-# The same constant comes by a plain `MOV` a few lines on, and on sm_89 it always does. The compiler
-# may be spreading its moves over units that would be idle; nothing here tests that.
+# The same constant comes by a plain `MOV` elsewhere in the listing, and on sm_89 it always does.
+# The compiler may be spreading its moves over units that would be idle; nothing here tests that.
 #
 # ## Does it matter?
 #
-# For these inputs float64 computes each step exactly, so NumPy's result matches `FFMA` bit for bit.
+# We time both kernels, and one that is unrolled by four with a pragma. For these inputs float64
+# computes each step exactly, so NumPy's result matches `FFMA` bit for bit.
 
 
 # %%
@@ -163,7 +164,7 @@ observed(
 )
 
 # %% tags=["remove-cell"]
-titles = {FEW: "3 trips", SOME: "31 trips", MANY: "1,024 trips"}
+titles = {MANY: "1,024 trips", SOME: "31 trips", FEW: "3 trips"}
 fig = time_bars(runs, titles, {"not unrolled": "step", "by four": "step", "the cascade": "ours"})
 show(fig, f"A loop of one FFMA on each of {millions} Mi values.", source=runs, key="unroll_times")
 glue("long_gain", runs.book.speedup(MANY, "the cascade", "not unrolled"), ".1f")
@@ -175,10 +176,10 @@ glue(
 )
 
 # %% [markdown]
-# Sixteen steps still need their three instructions of upkeep, so the gain can be 64/19 at most, and
-# not four. The price is a listing {glue:text}`by_count` times as long. When you meet a kernel with
-# far more code than source, look for the loop with the longest body: on large inputs, that is the
-# one that runs.
+# Sixteen steps still need their three instructions of upkeep, so 19 instructions do the work of 64,
+# and the gain stays under four. The price is a listing {glue:text}`by_count` times as long. When
+# you meet a kernel with far more code than source, look for the loop with the longest body: on
+# large inputs, that is the one that runs.
 
 # %% [markdown]
 # ## Exercise
