@@ -3,7 +3,7 @@
 #
 # An `if` of up to {glue:text}`branches_longest` multiply-adds is no branch at all: every lane runs
 # it, and a predicate decides who keeps the result. A loop of known length is likewise written out
-# whole, up to {glue:text}`branches_unrolled` of them.
+# whole, up to {glue:text}`branches_unrolled` multiply-adds in all.
 #
 # ```{glue} branches_sweeps
 # ```
@@ -41,8 +41,9 @@ KING = "SASS King (Florian Mattana, for SM120)"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# A warp has one instruction under way for its 32 lanes. If only some of them want two more steps,
-# we predict that it is cheaper to run the steps than to jump over them.
+# A warp has one instruction under way for its 32 lanes. If only some of them want two more
+# multiply-adds, or *steps*, we predict that the compiler runs the steps and does not jump over
+# them.
 
 # %% tags=["hide-input"]
 listing(codes, "branch_short")
@@ -59,8 +60,9 @@ observed(
 )
 
 # %% [markdown]
-# `FSETP` sets the predicate `P0` in each lane, and `@P0` lets an instruction write only in those
-# lanes. The first `FFMA` needs no guard, since its result goes to a spare register.
+# `FSETP` sets the predicate `P0` in each lane, and `@P0` lets an instruction write only in the
+# lanes where it is true. The first `FFMA` needs no guard, since its result goes to a spare
+# register.
 #
 # ## One change: sixteen steps
 
@@ -132,7 +134,14 @@ for branches, label, colour in [(False, "predicated", "ours"), (True, "a branch"
     )
 left.set(title="an if", xlabel="multiply-adds under the guard", ylim=(len(archs) - 0.5, -1.6))
 left.set_yticks(range(len(archs)), archs)
-left.legend(ncols=2, loc="upper center", borderaxespad=0)
+left.legend(
+    ncols=2,
+    loc="upper center",
+    borderaxespad=0,
+    frameon=True,
+    facecolor="none",
+    edgecolor=COLOURS["muted"],
+)
 for kept, label, colour in [(False, "written out", "ours"), (True, "a loop", "peer")]:
     rows = unrolling[(unrolling["loops"] > 0) == kept].drop_duplicates(["steps", "ffma"])
     right.scatter(
@@ -144,7 +153,7 @@ right.set(
     ylabel="FFMA in the listing",
     ylim=(0, None),
 )
-right.legend(loc="lower right")
+right.legend(loc="lower right", frameon=True, facecolor="none", edgecolor=COLOURS["muted"])
 right.grid(axis="y")
 caption = "Where a branch appears. On the right, all bodies and architectures share the points."
 show(fig, caption, source=guards, key="branches_sweeps")
@@ -152,8 +161,8 @@ glue("branches_longest", float(predicated["without"].min()), ".0f")
 glue("branches_unrolled", float(unrolled["without"].min()), ".0f")
 
 # %% [markdown]
-# Past the limit the compiler does not give up. It keeps a loop of a few trips, each of which still
-# holds hundreds of steps.
+# Past the limit the compiler does not give up. It keeps a loop, but its listing still holds
+# hundreds of steps: see the right of the figure at the top.
 #
 # ## Does it matter?
 #

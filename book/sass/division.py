@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Slow paths: division and the maths functions
 #
-# The GPU cannot divide. One `/` on floats stands for {glue:text}`division_float` instructions, and
-# one `sinf` for {glue:text}`division_sine`, most of them in a slow path that only some *values*
-# take.
+# The GPU has no instruction to divide. One `/` on floats stands for {glue:text}`division_float`
+# instructions, and one `sinf` for {glue:text}`division_sine`, most of them in a slow path that only
+# some *values* take.
 #
 # ```{glue} division_counts
 # ```
@@ -40,9 +40,9 @@ KING = "SASS King (Florian Mattana, for SM120)"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# Each kernel here loads a value, does one operation and stores the result. [A
-# remainder](shared.ipynb) by an unsigned argument was built from a reciprocal, in line. We predict
-# the same for a quotient, and more of it for 64 bits.
+# Each kernel here loads a value `v`, does one operation and stores the result; `d` is an argument.
+# [A remainder](shared.ipynb) by an unsigned argument was built from a reciprocal, in line. We
+# predict the same for a quotient, and more of it for 64 bits.
 
 # %% tags=["hide-input"]
 sass_diff(codes, "divide_u32", "divide_u64", watch=["MUFU.RCP", "IMAD", "CALL"])
@@ -65,9 +65,9 @@ observed(
 )
 
 # %% [markdown]
-# Open the listings, and look at what follows the load. The kernel ORs the upper halves of both
-# operands. If that is zero, it runs the 32-bit division; if not, it calls a subroutine, which lies
-# after the `EXIT`. So the cost of this line of source depends on the data.
+# Open “Both listings” above, and look at what follows the load. The kernel ORs the upper halves of
+# both operands. If that is zero, it runs the 32-bit division; if not, it calls a subroutine, which
+# lies after the `EXIT`. So the cost of this line of source depends on the data.
 #
 # ## Floats
 #
@@ -104,9 +104,10 @@ observed(
 # %% [markdown]
 # ## Maths functions
 #
-# `MUFU` also estimates 2ˣ, a logarithm, a sine and a reciprocal root. The intrinsics with two
-# underscores are little more than that instruction. The library's functions are held to an error of
-# an ulp or two, and some do not use it at all.
+# `MUFU`, the instruction for special functions, also estimates 2ˣ, a logarithm, a sine and a
+# reciprocal root. The intrinsics with two underscores are little more than that instruction. The
+# library's functions are held to an error of an ulp or two (units in the last place), and some use
+# no `MUFU` at all.
 
 # %% tags=["hide-input"]
 FUNCTIONS = {
@@ -181,7 +182,7 @@ bars(axes, pd.Series({label: cost(hopper, k) for label, k in FUNCTIONS.items()})
 axes.set_xlabel("instructions in the listing, where v * 0.1f is one", loc="left")
 show(
     fig,
-    "What one operation compiles to, slow paths included.",
+    "What one operation compiles to, slow paths included. Green: a fast intrinsic.",
     source=hopper,
     key="division_counts",
 )
@@ -191,16 +192,18 @@ glue("division_sine", cost(hopper, "math_sinf"), ".0f")
 # %% [markdown]
 # A sine must first take the multiples of π/2 out of its argument. Up to 105,615 three `FFMA`s do
 # that. Beyond it they would lose too many digits, so the kernel multiplies by 2/π in long integer
-# arithmetic. A position in a long context, times a rotary frequency near one, gets there.
+# arithmetic. A language model's rotary embedding can get there: its angle is a token's position,
+# times a frequency of up to one.
 #
 # ## Does it matter?
 #
 # We time a loop of each operation on values that take the fast path and on values that do not. We
-# predict that the slow paths take at least twice as long, with no change to the code. In its loop,
-# `sinf`'s slow path also keeps its long number in [local memory](spills.ipynb).
+# predict that the slow paths take at least twice as long, with no change to the code. In the timed
+# kernel, though not in the single `sinf` above, the slow path also keeps its long number in [local
+# memory](spills.ipynb).
 
 
-# %%
+# %% tags=["hide-input"]
 SIZE = f", {repeats} x {millions} Mi"
 
 
@@ -230,6 +233,7 @@ def real(low, high):
     return lambda: rng.uniform(low, high, n)
 
 
+# %%
 F, TINY = np.float32, 2.0**-130
 FLOATS = {"v / d": "f32", "__fdividef": "f32_fast"}
 LITERALS = {"v * 0.1f": "literal_float", "v * 0.1": "literal_double"}
@@ -256,6 +260,7 @@ pairs = [(c.name.removesuffix(SIZE), contender.name) for c in cases for contende
 fig, rows = figure(len(runs), height=3.6)
 for run, (axes,) in zip(runs, rows, strict=True):
     times = pd.Series({f"{label}, {name}": run.us(name + SIZE, label) for name, label in pairs})
+    times = times.rename({"v / d, u64 above": "v / d, u64 above 2^32"})
     slow = [name in SLOW and not label.startswith("__") for name, label in pairs]
     bars(axes, times, ["accent" if taken else "step" for taken in slow])
     axes.set_xlabel(f"µs on {run.label}", loc="left")
@@ -321,8 +326,8 @@ sass_diff(codes, "literal_float", "literal_double")
 # The timed loops hide from the compiler that the divisor stays the same; where it can see that, it
 # works out the reciprocal once. Every lane takes the same path here, but one lane on a slow path is
 # enough to hold up its warp. `--use_fast_math` swaps in the intrinsics for a whole file, and also
-# flushes subnormal values to zero. The H100 has many FP64 units and a GeForce card has few, so the
-# stray double costs more there.
+# flushes subnormal values to zero. The H100 has many FP64 units and a GeForce card has few, so
+# expect the exercise's stray double to cost more on a GeForce.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

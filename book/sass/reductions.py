@@ -47,9 +47,10 @@ KING = "SASS King (Florian Mattana, for SM120)"
 listing(codes, "warp_shuffles")
 
 # %% [markdown]
-# `SHFL.BFLY` reads the lane whose number differs in the bits of its fourth operand. Look at the
-# scoreboards: a shuffle takes a time that the compiler does not know, as a load does, and each add
-# waits for its shuffle. So the five run strictly in turn.
+# `SHFL.BFLY` is `__shfl_xor_sync`, and its fourth operand is the distance. The adds are `IADD3` or
+# `IMAD.IADD`, a multiply-add by one. Look at the scoreboards: a shuffle takes a time that the
+# compiler does not know, as a load does, and each add waits for its shuffle. So the five run
+# strictly in turn.
 
 # %% tags=["hide-input"]
 observed(
@@ -91,7 +92,7 @@ observed(
 #
 # ## Another: `double`
 #
-# A shuffle moves one register.
+# A shuffle moves one register, and a `double` fills two.
 
 # %% tags=["hide-input"]
 sass_diff(codes, "warp_floats", "warp_doubles", watch=["SHFL"])
@@ -123,9 +124,9 @@ show(fig, "One sum over a warp.", source=having, key="reductions_counts")
 # %% [markdown]
 # ## Does it matter?
 #
-# Each thread takes part in many sums, each of which needs the last. The third contender is the way
-# from before shuffles: the same five steps through shared memory. We predict that it is the
-# slowest, since it stores and loads at each step, and that `REDUX` is the fastest.
+# Each thread takes part in many sums, each of which needs the last. Beside shuffles and `REDUX`, we
+# time the way from before shuffles: the same five steps through shared memory. We predict that it
+# is the slowest, since it stores and loads at each step, and that `REDUX` is the fastest.
 
 # %% tags=["remove-input"]
 source("kernels/sass/warps.cu", "by_shared")

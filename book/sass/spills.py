@@ -2,8 +2,9 @@
 # # Spills: when the registers run out
 #
 # A value that has no register goes to local memory, and comes back at every use. In this chapter's
-# loop that starts when the values come within {glue:text}`spills_spare` of the cap on registers,
-# and no cap below 24 is obeyed.
+# loop, such *spills* can start when the live values are {glue:text}`spills_spare` short of the cap
+# on registers. On an H100, a loop full of them takes {glue:text}`spills_slower` times as long as
+# one with none.
 #
 # ```{glue} spills_sweep
 # ```
@@ -52,6 +53,8 @@ source("kernels/sass/spills.cu", "keep")
 
 # %% [markdown]
 # ## One change: the cap
+#
+# The table counts the instructions in one trip of the loop, under a cap of 64 and then of 24.
 
 # %% tags=["hide-input"]
 sass_diff(
@@ -84,17 +87,19 @@ observed(
 # %% [markdown]
 # `STL` and `LDL` store and load *local* memory: each thread's stack, with `R1` as its pointer. It
 # lies in global memory, behind the same L1. We expected about ten of each, and there are more than
-# twice as many. To bring one sum in, the compiler sends another out, and so most of them make the
-# trip.
+# twice as many. To bring one sum in, the compiler sends another out, and so most of the sums go
+# through memory.
 #
 # ## Where it begins
 #
-# `scripts/record_sweeps.py` compiles this kernel for many counts of sums, under four caps.
+# `scripts/record_sweeps.py` compiles this kernel for many counts of sums, under four caps. A cap
+# below 24 is not obeyed.
 
 # %% tags=["hide-input"]
 sweep = chapter.results("spilling", ["arch", "cap", "count", "spills_in_loops", "registers"])
 points = sweep.table.rename(columns={"spills_in_loops": "spills"})
 first = points[points["spills"] > 0].groupby(["cap", "arch"])["count"].min().unstack()
+first = first.reindex(columns=points["arch"].unique())
 table(first, "The fewest sums that spill in the loop, under each cap.", source=sweep, formats=".0f")
 by_cap = points.set_index(["cap", "arch", "count"])[["spills", "registers"]].sort_index()
 observed(
@@ -117,7 +122,7 @@ observed(
 
 # %% tags=["remove-cell"]
 caps = [24, 32, 64]
-fig, (panels,) = figure(1, len(caps), height=2.7, sharey=True)
+fig, (panels,) = figure(1, len(caps), height=2.9, sharey=True)
 for cap, panel in zip(caps, panels, strict=True):
     for arch, rows in points[points["cap"] == cap].groupby("arch", sort=False):
         panel.plot(rows["count"], rows["spills"], marker="o", markersize=3, label=arch)
@@ -125,9 +130,12 @@ for cap, panel in zip(caps, panels, strict=True):
     panel.set(title=f"a cap of {cap}", xlabel="sums in the loop", xticks=range(cap - 8, cap + 9, 4))
     panel.grid(axis="y")
 panels[0].set_ylabel("STL and LDL in the loop")
-panels[0].legend()
+fig.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
 show(
-    fig, "Spills against live values. The dotted line is the cap.", source=sweep, key="spills_sweep"
+    fig,
+    "Spills against live values, compiled only. The dotted line is the cap. The architectures nearly coincide.",
+    source=sweep,
+    key="spills_sweep",
 )
 glue("spills_spare", float(spare.max(axis=None)), ".0f")
 
@@ -177,15 +185,16 @@ observed(
 glue("spills_slower", runs.book.speedup(case.name, *NAMES), ".0f")
 
 # %% [markdown]
-# On the H100 it takes {glue:text}`spills_slower` times as long, which is worse than we predicted. Each
-# spilled sum costs a load and a store on every trip, where it cost one `FFMA`.
+# On the H100 it takes {glue:text}`spills_slower` times as long, which is worse than we predicted.
+# Each spilled sum adds a load and a store to its `FFMA` on every trip, but at the rates above those
+# explain only part of the loss. We have not traced the rest.
 
 # %% [markdown]
 # ## Local memory without a shortage
 #
 # An instruction names its registers, and cannot choose one at run time. So an array with an index
 # that the compiler does not know goes to the stack, unless it is tiny. The disassembler tells the
-# two causes apart: it marks only true spills `SpillRefill`.
+# two causes apart: it marks only true spills `SpillRefill`, so the mark is missing below.
 
 # %% tags=["hide-input"]
 source("kernels/sass/spills.cu", "count")

@@ -39,15 +39,16 @@ KING = "SASS King (Florian Mattana, for SM120)"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# Each thread adds one to four floats that lie side by side. The pointers are `__restrict__`, so no
-# store can change what a later load reads. We might predict one load of 16 bytes.
+# Each thread takes four floats that lie side by side, and adds 1 to each. The pointers are
+# `__restrict__`, so no store can change what a later load reads. We might predict one load of 16
+# bytes.
 
 # %% tags=["remove-input"]
 listing(codes, "vector_scalars")
 
 # %% [markdown]
 # There are four loads, four bytes apart. A load must be aligned to its own size, or the kernel
-# faults, and all that a `float*` promises is a multiple of four.
+# faults, and all that a `float*` promises is an address that is a multiple of four.
 
 
 # %% tags=["hide-input"]
@@ -87,12 +88,13 @@ observed(
 )
 
 # %% [markdown]
-# `LDG.E.128` names one register and fills four, from a number that is a multiple of four. There are
-# still four `FADD`s: it is the memory instructions that are vectors, and not the arithmetic.
+# `LDG.E.128` names one register and fills four: `R8` stands for R8 to R11. There are still four
+# `FADD`s: it is the memory instructions that are vectors, and not the arithmetic.
 #
 # ## Wider still
 #
-# Take eight floats in a structure that is aligned to 32 bytes. The tabs disagree.
+# Take eight floats in a structure that is aligned to 32 bytes. Compare the sm_90a tab with a
+# Blackwell one, sm_100a or sm_120a.
 
 # %% tags=["hide-input"]
 listing(codes, "vector_eight")
@@ -137,9 +139,10 @@ show(
 # %% [markdown]
 # ## Does it matter?
 #
-# Width changes two things at once. A thread has more bytes on their way from memory, and a warp's
-# one instruction covers whole lines of the cache. To tell them apart, we add a kernel that has four
-# narrow loads on their way, in each of which neighbouring lanes take neighbouring floats.
+# A `float4` gives a thread more bytes on their way from memory than one float does, and each of the
+# warp's loads still covers whole lines of the cache. Four floats side by side have the bytes, but
+# each load takes only a quarter of every line. So we add a *strided* kernel, which has both and
+# differs only in the width of its loads.
 
 # %% tags=["remove-input"]
 source("kernels/sass/vectors.cu", "vector_strided")
@@ -207,9 +210,10 @@ observed(
 glue("vectors_one", runs.book.speedup(case.name, "float4", "one float") - 1, ".0%")
 
 # %% [markdown]
-# On the H100, one float to a thread takes {glue:text}`vectors_one` longer. But four narrow loads are as
-# good as one wide one. What the memory needs is enough bytes in flight, and it does not care how many
-# instructions asked for them. Going on to 32 bytes a thread gains nothing.
+# On the H100, one float to a thread takes {glue:text}`vectors_one` longer than a `float4`. But four
+# narrow loads, strided or side by side, are as good as one wide one. What the memory needs is
+# enough bytes in flight, and it does not care how many instructions asked for them. Going on to 32
+# bytes a thread, which is two loads here, gains nothing.
 
 # %% [markdown]
 # ## Exercise
@@ -230,9 +234,9 @@ sass_diff(codes, "vector_scalars", "vector_promised")
 # ## Limits
 #
 # A promise that is false is a fault at run time. A fresh allocation is aligned, but a slice of one
-# may not be, nor a row of a matrix whose width is odd. In a kernel that is short of issue slots and
-# not of bytes, wide loads save instructions too: [the quantizer's ladder](../quantization/ladder.ipynb)
-# measures that.
+# may not be, nor a row of a matrix whose width is odd. In a kernel that is bound by its
+# instructions and not by memory, wide loads save instructions too: [the quantizer's
+# ladder](../quantization/ladder.ipynb) measures that.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
