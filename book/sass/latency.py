@@ -3,7 +3,8 @@
 #
 # For most arithmetic, the GPU does not check whether an operand is ready: the compiler writes the
 # wait into the code. So a listing is a table of latencies. This chapter holds it against the H100's
-# clock for {glue:text}`latency_count` instructions, and finds one, `IMAD.HI`, whose stall says too little.
+# clock for {glue:text}`latency_count` instructions. Of those that wait by a stall alone, only
+# `IMAD.HI` takes more cycles than its stall says.
 #
 # ```{glue} latency_cycles
 # ```
@@ -65,8 +66,8 @@ listing(codes.main_loops(), "op_rsq_chain_32")
 # A compiler folds, reorders and replaces whatever it can, and a loop has its own upkeep. So each
 # loop comes in two lengths, of 32 and 64 steps. We take the difference of their times, and check
 # that the difference of their listings is the 32 instructions that we mean to time. For the
-# interval, four warps on each scheduler run eight chains each. `Op::step` is one line of PTX, such
-# as the one beside each listing above.
+# interval we time a *stream*: four warps on each scheduler run eight chains each. `Op::step` is one
+# line of PTX, such as the one beside each listing above.
 
 # %% tags=["remove-input"]
 source("kernels/sass/latency.cu", "repeat")
@@ -108,8 +109,8 @@ observed(
 # %% [markdown]
 # Each loop's result is checked against the same steps in Python. Many chains soon repeat their
 # values, so it is the listing, and not the result, that shows how many steps ran. Times become
-# cycles by a kernel that spins for a known count of them, timed in the same rounds, so no clock
-# rate is assumed.
+# cycles by a *yardstick*: a kernel that spins for a known count of them, timed in the same rounds.
+# So no clock rate is assumed.
 
 # %%
 runs = chapter.measure("latency", [latency_case(name) for name in CHAINS])
@@ -162,7 +163,7 @@ observed(
 # %% tags=["remove-cell"]
 fig, (panels,) = figure(1, 2, height=6.4, sharey=True)
 places = np.arange(len(MNEMONICS))
-titles = {"chain": "each needs the last", "stream": "independent"}
+titles = {"chain": "latency: each needs the last", "stream": "interval: independent"}
 for (kind, title), panel in zip(titles.items(), panels, strict=True):
     panel.barh(
         places,
@@ -186,10 +187,12 @@ for (kind, title), panel in zip(titles.items(), panels, strict=True):
     panel.grid(axis="x")
 panels[0].set_yticks(places, MNEMONICS)
 panels[0].tick_params(axis="y", length=0)
-panels[1].legend(loc="upper right")
+fig.legend(*panels[1].get_legend_handles_labels(), loc="outside upper left", ncols=2)
 show(
     fig,
-    "What the compiler encodes, and what the clock shows.",
+    "What the compiler encodes, and what the clock shows. On the left, those from POPC to F2I and"
+    " from SHFL to LDSM also wait on a scoreboard, so their stall is only a minimum."
+    " The last four only seem late: a cycle counter, below, agrees with their stalls.",
     source=[loops, *runs],
     key="latency_cycles",
 )
@@ -295,8 +298,8 @@ observed(
 # cycle or two more. `HFMA2` is left out: for sm_80 and sm_90a the compiler sends it to two
 # pipelines in turn, and reorders its chains, so that we could write no pure loop. The loads have no
 # bank conflicts, and hit their caches. Global memory is not here, since its latency is the cache's
-# and not the instruction's. The upkeep of the two lengths of a stream can differ by a few cycles, which
-# is how `FADD` comes to an interval just under one.
+# and not the instruction's. The upkeep of the two lengths of a stream can differ by a few cycles,
+# which is how `FADD`, `FMUL` and `FFMA` come to an interval just under one.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

@@ -41,9 +41,10 @@ WIDTH, rng = 4096, np.random.default_rng()
 # %% [markdown]
 # ## The question, and a prediction
 #
-# A textbook sum gives each thread one value, and halves them in shared memory. The last chapters
+# A textbook sum gives each thread one value, and halves them in shared memory. Earlier chapters
 # predict what is wrong with that. [One narrow load](vectors.ipynb) to a thread cannot keep the
 # memory busy, and the thread block then meets at ten barriers, while it loads nothing at all.
+# (`ROLLED` keeps a loop a loop, for the listings.)
 
 # %% tags=["remove-input"]
 source("kernels/sass/rows.cu", "by_tree")
@@ -52,7 +53,8 @@ source("kernels/sass/rows.cu", "by_tree")
 # ## One change: more to a thread, and shuffles
 #
 # Each thread adds sixteen values by itself, and each warp [shuffles](reductions.ipynb). Only eight
-# sums go through shared memory.
+# sums go through shared memory. The tables count lines of a listing, so a load or a barrier (`BAR`)
+# in a loop counts once. The figure at the top counts every trip.
 
 # %% tags=["hide-input"]
 source("kernels/sass/rows.cu", "by_warps")
@@ -79,7 +81,8 @@ observed(
 # ## Softmax
 #
 # It needs a row's maximum, then a sum, and then each value again. Written as it is defined, that is
-# three passes. But 4,096 floats are only sixteen for each of 256 threads, and can stay in registers.
+# three passes. But 4,096 floats are only sixteen for each of 256 threads, and can stay in
+# registers. (`EACH` loops over a thread's sixteen.)
 
 # %% tags=["hide-input"]
 source("kernels/sass/rows.cu", "Share")
@@ -152,19 +155,25 @@ for (opcode, title), panel in zip(
     }
     bars(panel, pd.Series(counts), ["step", "ours"] * 3)
     panel.set(title=title)
-panels[0].set_xlabel("executed for sixteen values of a thread", loc="left")
-show(fig, "Counted from the listings and their loops.", source=hopper, key="rows_counts")
+panels[0].set_xlabel("executed for every sixteen values", loc="left")
+show(
+    fig,
+    "What threads execute, counted from the listings and their loops. The naive sum takes sixteen threads for sixteen values, and the others one.",
+    source=hopper,
+    key="rows_counts",
+)
 for way in ("naive", "good"):
     glue(f"rows_{way}", float(executed(f"softmax_{way}", "LDG")), ".0f")
 
 # %% [markdown]
 # ## Does it matter?
 #
-# We predict that each good kernel comes near `read`, which only reads as many bytes as it moves,
-# and so is no slower than PyTorch's. A sum is launched again on its own results until one is left.
+# We predict that each good kernel comes near `read`, which only reads as many bytes as the kernel
+# reads and writes, and so is no slower than PyTorch's. A sum is launched again on its own results
+# until one is left.
 
 
-# %%
+# %% tags=["hide-input"]
 def launch(name, blocks, inputs, shape, *scalars):
     y = View.of(inputs[0]).empty(shape, "float32")
     Kernel(Source("sass/rows.cu", (("LEFT_ALONE", 1),)), name).launch(
@@ -211,6 +220,7 @@ def make_norm():
     ]
 
 
+# %%
 def case(name, make, peer, **options):
     contenders = [ours(name, "naive"), ours(name, "good"), peer]
     return Case(f"{name} {rows}x{WIDTH}", make, contenders, **options)
@@ -260,9 +270,9 @@ glue("rows_of_read", least_lead(runs.book, "read"), ".0%")
 glue("rows_over_torch", least_lead(runs.book, "torch"), ".2f")
 
 # %% [markdown]
-# On the H100, each good kernel has at least {glue:text}`rows_of_read` of the speed of `read`, and
-# {glue:text}`rows_over_torch` times that of PyTorch's. The naive softmax and LayerNorm lose less than their
-# loads suggest, since the passes after the first hit a cache.
+# On the H100, each good kernel has {glue:text}`rows_of_read` or more of the speed of `read`, and is
+# at least {glue:text}`rows_over_torch` times as fast as PyTorch's. The naive softmax and LayerNorm
+# lose less than their loads suggest, probably because the passes after the first hit a cache.
 
 # %% [markdown]
 # ## Exercise
@@ -285,8 +295,8 @@ observed(
 #
 # The width is fixed when these kernels are compiled, which PyTorch's cannot assume. The naive loops
 # are kept rolled in the listings, so that those stay short, and are timed as the compiler would
-# have them. Their second and third passes find the row in a cache. The good softmax also uses the
-# fast exponential, and meets the same bound on error as the others.
+# have them. The good softmax also uses the fast exponential, and meets the same bound on error as
+# the others.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.

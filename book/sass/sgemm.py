@@ -1,9 +1,9 @@
 # %% [markdown]
 # # SGEMM: fewer loads for each multiply
 #
-# The first matrix product that anyone writes loads twice for each `FFMA`, and tiles in shared
-# memory hardly change that. Tiles in *registers* do: {glue:text}`sgemm_share` of that kernel's loop
-# is `FFMA`.
+# The first matrix product that anyone writes loads twice for each `FFMA`, and with tiles in shared
+# memory it still loads more than once. With tiles in *registers*, {glue:text}`sgemm_share` of the
+# loop is `FFMA`, and on an H100 the kernel is {glue:text}`sgemm_gain` times as fast as the first.
 #
 # ```{glue} sgemm_mix
 # ```
@@ -85,14 +85,20 @@ observed(
 # The thread block loads a 16 × 16 tile of each operand once, and all its threads read them there.
 # In the PTX each `ld.shared` takes one float.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source("kernels/sass/sgemm.cu", "sgemm_shared")
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the PTX", "code_prompt_hide": "Hide the PTX"}
 chapter.ptx("sass/sgemm.cu", "sgemm_shared")
 
 # %% tags=["hide-input"]
-sass_diff(loops, "sgemm_naive", "sgemm_shared", watch=["FFMA", "LDG", "LDS", "LDS.128", "BAR"])
+sass_diff(
+    loops,
+    "sgemm_naive",
+    "sgemm_shared",
+    watch=["FFMA", "LDG", "LDS", "LDS.128", "BAR"],
+    only_watched=True,
+)
 observed(
     "shared-tiles-still-load",
     "With shared tiles there is still more than one load for each FFMA.",
@@ -102,8 +108,9 @@ observed(
 )
 
 # %% [markdown]
-# Global loads are a sixteenth of what they were, and `ptxas` fetches four values of A at a time.
-# But every `FFMA` still has a value of B to itself. The loads have only moved to a nearer memory.
+# For each `FFMA`, global loads are a sixteenth of what they were, and `ptxas` fetches four values
+# of A at a time (`LDS.128`, which the `LDS` column counts too). But every `FFMA` still has a value
+# of B to itself. The loads have only moved to a nearer memory.
 #
 # ## Another: tiles in registers
 #
@@ -112,7 +119,7 @@ observed(
 
 # %% tags=["hide-input"]
 source("kernels/sass/sgemm.cu", "Tiles", "sgemm_registers")
-watch = ["LDG", "LDS", "LDS.128", "BAR"]
+watch = ["FFMA", "LDG", "LDS", "LDS.128", "BAR"]
 sass_diff(loops, "sgemm_shared", "sgemm_registers", watch=watch, only_watched=True)
 observed(
     "register-tiles-are-mostly-ffma",
@@ -164,7 +171,7 @@ glue("sgemm_share", shares["FFMA"]["register tiles"], ".0%")
 # that TF32 would not meet.
 
 
-# %%
+# %% tags=["hide-input"]
 def make():
     a, b = rng.standard_normal((2, side, side), np.float32)
     return [a, b], [Near(a.astype(float) @ b, np.array(16 * side * 2.0**-24), "float32")]
@@ -180,6 +187,7 @@ def ours(label, tile):
     return Contender(label, run, min_capability=(7, 5))
 
 
+# %%
 contenders = [
     ours("naive", 16),
     ours("shared tiles", 16),
@@ -195,7 +203,11 @@ for run, (axes,) in zip(runs, rows, strict=True):
     speeds = pd.Series({c.name: 2e-6 * side**3 / run.us(case.name, c.name) for c in contenders})
     bars(axes, speeds, ["step", "step", "ours", "peer"], format_spec=".1f")
     axes.set_xlabel(f"TFLOP/s on {run.label}", loc="left")
-show(fig, f"A product of float32 squares of side {side:,}.", source=runs)
+show(
+    fig,
+    f"A product of float32 squares of side {side:,}. Longer is better. torch is cuBLAS.",
+    source=runs,
+)
 observed(
     "shared-tiles-gain-little",
     "Shared tiles are faster than the naive kernel, but not twice as fast.",
@@ -224,9 +236,9 @@ glue("sgemm_gain", runs.book.speedup(case.name, "register tiles", "naive"), ".1f
 glue("sgemm_of_cublas", runs.book.speedup(case.name, "register tiles", "torch"), ".0%")
 
 # %% [markdown]
-# On the H100, register tiles are {glue:text}`sgemm_gain` times as fast as the naive kernel, and reach
-# {glue:text}`sgemm_of_cublas` of the speed of cuBLAS. Shared tiles alone gain little: they make each load
-# cheaper, but leave nearly as many of them.
+# On the H100, register tiles are {glue:text}`sgemm_gain` times as fast as the naive kernel, and
+# reach {glue:text}`sgemm_of_cublas` of the speed of cuBLAS. Shared tiles alone gain little: they
+# make each load cheaper, but still leave more loads than `FFMA`s.
 
 # %% [markdown]
 # ## Exercise

@@ -2,7 +2,7 @@
 # # Tensor cores: one PTX instruction, four opcodes
 #
 # `mma.sync` becomes `HMMA`, `IMMA`, `QMMA` or `OMMA`, by the type of its operands. That it compiles
-# does not mean that the GPU has it: on sm_90a an FP8 product is two FP16 products and
+# does not mean that one instruction does it: on sm_90a an FP8 product is two FP16 products and
 # {glue:text}`tensor_conversions` conversions.
 #
 # ```{glue} tensor_counts
@@ -45,9 +45,9 @@ KING = "SASS King (Florian Mattana, for SM120)"
 listing(codes, "tensor_f16")
 
 # %% [markdown]
-# Read `HMMA.16816.F32` as M = 16, N = 8 and K = 16, with sums in float32. Its operands are D, A, B
-# and C, and each names the first of several registers: four for A, two for B and four for the sums.
-# `RZ` starts the sums at zero.
+# Read `HMMA.16816.F32` as M = 16, N = 8 and K = 16, with sums in float32. It computes D = A × B +
+# C. Its operands come in that order, and each names the first of several registers: four for A, two
+# for B and four for the sums. `RZ` for C starts the sums at zero.
 #
 # ## One change: the type
 #
@@ -126,7 +126,7 @@ observed(
 
 # %% [markdown]
 # [The attention study](../attention/forms.ipynb) takes the FP4 forms apart. The surprise here is
-# the FP8 row.
+# the FP8 row. In its listing, each `F2FP` is a conversion.
 
 # %% tags=["hide-input"]
 listing(codes, "tensor_e4m3")
@@ -155,8 +155,8 @@ show(fig, "A kernel of one mma.sync. Orange: emulated.", source=having, key="ten
 glue("tensor_conversions", codes["sm_90a"].count("tensor_e4m3", "F2FP"), ".0f")
 
 # %% [markdown]
-# Both of those GPUs have FP8 tensor cores, but behind newer instructions: `wgmma` and `tcgen05`.
-# The sign of emulation is always the same: more products than you wrote, in a wider type, with
+# The H100 and the B200 both have FP8 tensor cores, but behind newer instructions: `wgmma` and
+# `tcgen05`. The signs of this emulation are more products than you wrote, in a wider type, with
 # conversions before them.
 #
 # ## Feeding them
@@ -192,7 +192,7 @@ observed(
 # so the barrier stays. From sm_90a on there are also `LDS` under `@!PT`, a predicate that is never
 # true: they load nothing.
 #
-# From sm_90 on, `stmatrix` does the reverse of `ldmatrix`.
+# From sm_90a on, `stmatrix` does the reverse of `ldmatrix`.
 
 # %% tags=["hide-input"]
 listing(codes, "stage_out")
@@ -211,10 +211,11 @@ observed(
 # ## Does it matter?
 #
 # A sparse product does twice the work of a dense one. But between independent products on sm_90a,
-# the compiler encodes a longer stall for it. From those stalls we predict a gain of about a half,
-# and not of double. The times are those of [the last chapter](latency.ipynb).
+# the compiler encodes a longer stall for it. From those stalls we predict about 1.5 times the
+# speed, and not twice. The times are those of [the previous chapter](latency.ipynb), which looks
+# into why products are timed a little above their stalls.
 
-# %%
+# %% tags=["hide-input"]
 loops = chapter.results("loops", ["arch", "mnemonic", "kind", "stall"])
 stalls = loops.table.query("arch == 'sm_90a' and kind == 'stream'").set_index("mnemonic")["stall"]
 runs = chapter.measured("latency")
@@ -226,7 +227,6 @@ def rates(run):
     return work / pd.Series({mnemonic: cycles(run.us, mnemonic, "stream") for mnemonic in K.index})
 
 
-# %% tags=["hide-input"]
 speeds = pd.DataFrame(
     {"from the stalls": work / stalls.reindex(K.index)}
     | {f"timed on {run.label}": rates(run) for run in runs}
@@ -279,10 +279,10 @@ sass_diff(codes, "tensor_chain", "tensor_apart")
 # %% [markdown]
 # ## Limits
 #
-# The claim about `.reuse` was made for sm_120a under a later compiler than ours, and for another
-# kernel; a flag like this can change with either, and [does change with the
-# compiler](compilers.ipynb). `QMMA` and `OMMA` are compiled only: the first needs an sm_89 or an
-# sm_120 card, and the second an sm_120.
+# SASS King's claim about `.reuse`, in the exercise, was made for sm_120a under a later compiler
+# than ours, and for another kernel; a flag like this can change with either, and [does change with
+# the compiler](compilers.ipynb). `QMMA` and `OMMA` are compiled only: the first needs an sm_89 or
+# an sm_120 card, and the second an sm_120.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your
 # compiler](../guide/rerunning.md#with-your-own-compiler) makes of these kernels, set `compiler`.
