@@ -1,10 +1,10 @@
 # %% [markdown]
 # # Five libraries, audited
 #
-# The main loops of five well-tuned libraries look nothing alike: CUTLASS drives Hopper's tensor cores
-# with {glue:text}`audits_gemm_loop` instructions a trip, where flash-attn takes
-# {glue:text}`audits_forward_loop`. What the audit finds in them is mostly the price of a choice, such
-# as a large tile, an exact division or a file format.
+# The kernels of five well-tuned libraries look nothing alike: the main loop of CUTLASS's GEMM has
+# {glue:text}`audits_gemm_loop` instructions, and that of flash-attn's forward pass
+# {glue:text}`audits_forward_loop`. What the audit finds in them is mostly the price of a choice,
+# such as a large tile, an exact division or a file format.
 #
 # ```{glue} audits_shares
 # ```
@@ -63,6 +63,16 @@ HERE = {
     "FHFMA": "Multiply two 16-bit floats into a float32",
     "FMNMX": "Take the larger of two floats",
 }
+# Those whose description says too little when it is cut at its first clause.
+SHORT = HERE | {
+    "HGMMA": "Multiply matrices on the tensor cores, four warps together",
+    "MUFU": "Estimate a special function, such as 2ˣ",
+    "SYNCS": "Wait or arrive at a barrier in shared memory",
+    "UIADD3": "Add three integers, once for the warp",
+    "ULEA": "Shift and add, once for the warp",
+    "UMOV": "Copy a value, once for the warp",
+    "USEL": "Choose one of two values, once for the warp",
+}
 
 
 def count(kernel, mnemonic):
@@ -100,7 +110,7 @@ def audit_of(library):
     counts = counts.unstack(fill_value=0)[names].rename_axis(index=None, columns=None)
     top = counts.loc[(counts / counts.sum()).max(axis=1).nlargest(opcodes).index]
     totals = pd.DataFrame({"others": counts.sum() - top.sum(), "all": counts.sum()}).T
-    does = [HERE.get(x) or re.split(r"[.,:]( |$)", describe(x).meaning)[0] for x in top.index]
+    does = [SHORT.get(x) or re.split(r"[.,:]( |$)", describe(x).meaning)[0] for x in top.index]
     shown = pd.concat([top.assign(does=does), totals.assign(does="")])
     looped = kernels.loc[names[0], "loops"] > 0
     part = "one trip of the main loop" if looped else "the whole kernel"
@@ -109,7 +119,11 @@ def audit_of(library):
     if len(mine := findings[findings["kernel"].isin(names) & (findings["where"] == where)]):
         mine = mine.set_index("kernel")[["message", "places", "first"]]
         mine.columns = ["finding", "places", "first at"]
-        table(mine, "What the audit finds there.", source=recorded)
+        table(
+            mine,
+            "What the audit finds there: at how many instructions, and the address of the first.",
+            source=recorded,
+        )
 
 
 # %% [markdown]
@@ -161,7 +175,7 @@ for y, size in enumerate(kernels["main"]):
 ax.set(xlim=(0, 110), xticks=range(0, 101, 25), xlabel="% of the instructions, and their number")
 ax.invert_yaxis()
 ax.tick_params(axis="y", length=0)
-fig.legend(ncols=len(KINDS), loc="outside upper right")
+fig.legend(ncols=len(KINDS), loc="outside upper left")
 show(
     fig,
     "What one trip of each main loop is made of. Transformer Engine's kernels have no loop, and count whole.",
@@ -211,13 +225,14 @@ seen(
 )
 
 # %% [markdown]
-# **What could be better.** So large a tile takes nearly all of a thread's 255 registers, and a few values
-# [spill](spills.ipynb) even in the main loop. They are few, and a smaller tile would load each key more
-# often, so this may well be the best choice. The backward kernel adds its share of the queries'
-# gradient to global memory one float at a time (`REDG`), and works out an address for
-# almost every one (`LEA`). Both use
-# `mma.sync`, the instruction of the A100 for which they were written; the project has a separate
-# FlashAttention-3 for Hopper's `wgmma`.
+# **What could be better.** So large a tile takes nearly all of a thread's 255 registers, and a few
+# values [spill](spills.ipynb) even in the forward kernel's main loop. But a smaller tile would load
+# each key more often, so this may well be the best choice.
+#
+# The backward kernel adds its share of the queries' gradient to global memory one float at a time
+# (`REDG`), and works out an address for almost every one (`LEA`). Both kernels use `mma.sync`, the
+# instruction of the A100 for which they were written; the project has a separate FlashAttention-3
+# for Hopper's `wgmma`.
 
 # %% tags=["hide-input"]
 seen(
@@ -311,11 +326,13 @@ inferred(
 # %% [markdown]
 # ## FlashInfer: one step of decode
 #
-# A step of decode has one new query for each head, and reads the whole cache of keys and values. This
-# is FlashInfer's kernel for a paged float16 cache that does without tensor cores. Sixteen threads share
-# a key. Each widens its eight values (`HADD2`) and multiplies them (`FFMA`), and a
-# [butterfly of shuffles](reductions.ipynb) joins their sums. We compare the kernel for one query head to
-# each head of the cache with that for four, as in grouped-query attention.
+# A step of decode has one new query for each head, and reads the whole cache of keys and values.
+# This is FlashInfer's kernel for a paged float16 cache that does without tensor cores. Sixteen
+# threads share a key. Each widens its eight values (`HADD2`) and multiplies them (`FFMA`), and a
+# [butterfly of shuffles](reductions.ipynb) joins their sums. We compare the kernel for one query
+# head to each head of the cache with that for four, as in grouped-query attention. In a trip of the
+# second, a thread copies a quarter as much of the cache, so the two columns are not for the same
+# bytes.
 
 # %% tags=["remove-input"]
 audit_of("FlashInfer")
@@ -457,11 +474,12 @@ seen(
 )
 
 # %% [markdown]
-# **What could be better.** A block of 17 bytes is aligned to nothing, so both kernels load their weights
-# [a byte at a time](vectors.ipynb) and put the words together again. That is the price of using the file
-# as it is, with no second layout to keep up; [our decode kernels](../decode/ladder.ipynb) repack the
-# weights once instead. In the loop for a prompt, each `OMMA` also starts from zero, and four `FADD`s
-# add its result to the sums, which the instruction could do itself.
+# **What could be better.** A block of 17 bytes is aligned to nothing, so both kernels load their
+# weights [a byte at a time](vectors.ipynb) and put the words together again. That is the price of
+# using the file as it is, with no second layout to keep up; [our decode
+# kernels](../decode/ladder.ipynb) repack the weights once instead. In the loop for a prompt, each
+# `OMMA` also starts from zero, and four `FADD`s add its result to the sums, which the instruction
+# could do itself. That loop also spills a little.
 
 # %% tags=["hide-input"]
 seen(
@@ -491,10 +509,11 @@ hypothesis(
 # %% [markdown]
 # ## What it means
 #
-# The prediction holds for the faults that come by accident. Minor findings aside, none of these kernels
-# has a stray double, an emulated product, a call or a load that nothing hides. It does not hold for those that come with a
-# choice: a large tile spills, an exact scale divides, and an unaligned format loads bytes, all in the
-# hottest code. And several of the remarks above came from reading the mix, with no rule to point at them.
+# The prediction holds for the faults that come by accident. Minor findings aside, none of these
+# kernels has a stray double, an emulated product, a function that is not inlined, or a load whose
+# wait nothing hides. It does not hold for those that come with a choice: a large tile spills, an
+# exact scale divides, and an unaligned format loads bytes, all in the hottest code. And several of
+# the remarks above came from reading the counts of instructions, with no rule to point at them.
 
 # %% tags=["hide-input"]
 seen(
@@ -516,4 +535,4 @@ seen(
 
 # %% tags=["remove-input"]
 packages = kernels[["package"]].rename(index=library_of).rename_axis("library").drop_duplicates()
-table(packages, "With == from PyPI, and otherwise from conda-forge.", source=recorded)
+table(packages, "Those with == are from PyPI, and the others from conda-forge.", source=recorded)

@@ -51,8 +51,8 @@ codes = [code for code in chapter.code(*files) if code.binding]
 # the sweeps that found [the compiler's limits](branches.ipynb), too. Then it executes the study's
 # chapters on all that, with their checks unchanged.
 #
-# Its tables name each of the book's kernels by a hash of its encodings, so we can tell whether they
-# are still about today's.
+# Its tables name each of the book's kernels by a hash of its code, so this page says if they have
+# gone stale.
 
 # %% tags=["hide-input"]
 ROLES = ["older", "newer"]
@@ -82,10 +82,12 @@ for role, number in release.items():
 # %% tags=["hide-input"]
 changed = (changes[ROLES] != "identical").mean()
 file_of = {name: file for file, names in files.items() for name in names}
-by_file = (changes[ROLES] != "identical").groupby(lambda key: file_of[key[0]], sort=False)
+by_file = (changes[ROLES] != "identical").groupby(
+    lambda key: file_of[key[0]].removeprefix("sass/"), sort=False
+)
 table(
-    by_file.sum().rename(columns=release).assign(**{"of": by_file.size()}),
-    "Listings that are not identical under each release: one for each kernel and architecture.",
+    by_file.sum().rename(columns=release).assign(**{"out of": by_file.size()}),
+    "How many listings each release changes. There is one for each kernel and architecture.",
     source=kernels,
     formats=".0f",
 )
@@ -172,9 +174,10 @@ table(every, "Each claim about machine code, under each release.", source=claims
 # %% [markdown]
 # ## Changes that break a claim
 #
-# In [a chain of matrix products](tensor.ipynb) for sm_80, the operands were marked `.reuse`. Here is
-# that kernel again, with the older release on the left. Look at the operands of each `HMMA`. The
-# coloured lines do nothing on either side: they only fill the wait for a result.
+# In [a chain of matrix products](tensor.ipynb) for sm_80, A and B were marked `.reuse`. Here is
+# that kernel again, as a diff from the older release to the book's. Only the book's has `.reuse` on
+# its `HMMA`s, though the diff does not colour that. The lines that it does colour do nothing: they
+# only fill the wait for a result.
 
 # %% tags=["hide-input"]
 kept_listings = chapter.results("compiled_listings", ["release", "kernel", "arch", "listing"])
@@ -211,7 +214,7 @@ observed(
 # read the same kernel for the same GPU, disagree, and both be right.
 #
 # [The cascade](unroll.ipynb) turned one loop into blocks of 16, 8, 4 and 1 steps. Here it is for
-# sm_120a, with the newer release on the right.
+# sm_120a, as a diff from the book's release to the newer one.
 
 
 # %% tags=["hide-input"]
@@ -251,9 +254,9 @@ observed(
 # ## A change that hides
 #
 # The older release gives [the checked add](add.ipynb) the very same text, so a diff of the text
-# finds nothing. Switch between the tabs and watch the lanes. The first instruction loads the stack
-# pointer, `R1`, which this kernel never reads. The older release gives that load a scoreboard, and
-# has the early `EXIT` wait for it.
+# finds nothing. Switch between the tabs and watch the scoreboards' discs and rings. The first
+# instruction loads the stack pointer, `R1`, which this kernel never reads. The older release gives
+# that load a scoreboard, and has the early `EXIT` wait for it.
 
 # %% tags=["hide-input"]
 add = both("add_checked", "sm_90a", "older")
