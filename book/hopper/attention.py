@@ -4,7 +4,7 @@
 # Hopper has no FP4 instruction, but MXFP4 values fit in FP8. On that route, attention over {glue:text}`eight_length` tokens is
 # {glue:text}`eight_full` times as fast as cuDNN's in bfloat16, or {glue:text}`eight_causal` times if causal, with our
 # quantization counted. But **in prefill on Hopper, FP4 is no faster than FP8**: it runs on the same instruction, takes
-# more work, and has {glue:text}`eight_error` times the error.
+# more work, and has {glue:text}`eight_error` times the error on a real layer. On short sequences cuDNN beats both.
 #
 # ```{glue} eight_paths
 # ```
@@ -32,22 +32,25 @@ SHAPE, LABEL = (2, 16, length, 128), "mxfp4 fp8-p"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# [Our FP4 kernel](../attention/building.ipynb) is slow on an H100, which has to emulate its instruction. This card's fastest
-# is `wgmma` on FP8, at twice the rate of bfloat16. But a softmax needs an exponential for every score, and an SM does only
+# *Prefill* is attention over a whole prompt at once. [Our FP4 kernel](../attention/building.ipynb) for it is slow on an H100, which has to
+# emulate its instruction. This card's fastest product is `wgmma` on FP8, at twice the rate of bfloat16. But a softmax needs an exponential for every score, and an SM does only
 # 16 of those in a cycle. With 128 channels, a score's two products take as long as its exponential: 1/16 of a cycle each.
 #
 # So we predict that the speed depends on doing both at once. If they came one after the other, FP8 would gain nothing over a good kernel in bfloat16.
 #
 # ## Four bits in eight
 #
-# An MXFP4 value is a code, with one bit after the point, times a power of two. E4M3 has three such bits, and an exponent. So
-# the block's scale can go into each value, and the product needs no scales at all. Here is every code, under every scale
-# that might fit:
+# An [MXFP4](../quantization/format.ipynb) value is a code, with one bit of mantissa, times a power of two. Our FP8 is E4M3, which has
+# three such bits, and four of exponent. So
+# the block's scale can go into each value, and the product needs no scales at all. We try every code, under every scale
+# that might fit.
 
 # %%
 e4m3, exponents = numpy_dtype("float8_e4m3fn"), np.arange(-12, 12)
 values = np.outer(2.0**exponents, GRID)
 exact = exponents[(values.astype(np.float32).astype(e4m3).astype(float) == values).all(axis=1)]
+
+# %% tags=["hide-input"]
 observed(
     "e4m3-holds-mxfp4",
     "E4M3 holds every code exactly, under the scales from 2⁻⁸ to 2⁶ and no others.",
@@ -55,12 +58,12 @@ observed(
 )
 
 # %% [markdown]
-# The pre-pass [smooths](../attention/accuracy.ipynb) Q and K, rounds all three to MXFP4, and stores them in these
-# *containers*, in a unit that puts the tensor's largest value near the top. No block can be too large. One that is 5,000
-# to 10,000 times smaller than that largest value, or more, is a *misfit*: its values are rounded again, to the nearest that E4M3 has, which moves
+# The pre-pass [smooths](../attention/accuracy.ipynb) Q and K, rounds Q, K and V to MXFP4, and stores them as E4M3. It picks a
+# unit that puts the largest value near the top of E4M3's range, so no block can be too large. A block below about 1/5,000 of
+# that value may be too small: a *misfit*. Its values are rounded again, to the nearest that E4M3 has, which moves
 # them by at most 2⁻¹⁶ of the largest. `count_misfits` says whether your tensors have any.
 
-# %%
+# %% tags=["hide-input"]
 q, k, v = np.random.default_rng(0).standard_normal((3, 256, 64)).astype(np.float16)
 faint = v.copy()
 faint[:32, 0] *= 2.0**-14
@@ -84,10 +87,10 @@ observed(
 source("kernels/hopper/attention.cu", "consume")
 
 # %% [markdown]
-# Three fit in an SM's registers. Left alone, though, they fall into step, and queue for the same unit. So each warp waits
+# Three warpgroups fit in an SM's registers. Left alone, though, they fall into step, and queue for the same unit. So each warp waits
 # for its turn at the exponentials, and passes it on when it is three quarters through.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show how warps take turns", "code_prompt_hide": "Hide how warps take turns"}
 source("kernels/hopper/attention.cu", "Turn")
 
 # %%
@@ -165,7 +168,7 @@ observed(
 #
 # All contenders start from the same bfloat16 tensors, unless they are marked *quantized beforehand*. Both FP8 peers are
 # spared that work. Triton's is the fastest of five tilings. The error is the norm of the difference from exact causal
-# attention, over the norm of that: on standard normal input, and on [a layer of SmolLM2-135M](../attention/accuracy.ipynb).
+# attention, over the norm of the exact result. We give it for standard normal input, and for [a layer of SmolLM2-135M](../attention/accuracy.ipynb).
 
 
 # %%
@@ -190,7 +193,7 @@ for run in every:
     for kind in ("normal", "real"):
         columns[f"error, {kind}"] = {label: errors.get((kind, n)) for n, label in LABELS.items()}
         formats[f"error, {kind}"] = ".1%"
-    caption = f"At {FULL.name.split()[-1]}: batch, heads, tokens and channels."
+    caption = f"At {FULL.name.split()[-1]}: batch, heads, tokens and channels. A causal case counts half the operations."
     table(pd.DataFrame(columns), caption, source=[run, accuracy], formats=formats)
 
 
@@ -236,7 +239,7 @@ observed(
 )
 
 # %% [markdown]
-# Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
+# Even FP8 has many times the error of bfloat16. Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
 #
 # ## Against cuDNN, at other lengths
 #
@@ -260,7 +263,8 @@ for run in final:
     for label in ("MXFP4", "FP8"):
         times[f"{label}, of cuDNN"] = times["cuDNN"] / times[label]
         formats[f"{label}, of cuDNN"] = ".2f"
-    table(times, "Microseconds, and our speed. cuDNN is in bfloat16.", source=run, formats=formats)
+    caption = "Microseconds by batch, heads, tokens and channels, and our speed over cuDNN's. cuDNN is in bfloat16, and MXFP4 has P in FP8."
+    table(times, caption, source=run, formats=formats)
 observed(
     "eight-bits-beat-cudnn-when-long",
     "At the long length, causal or not, MXFP4 with P in FP8 is over 10% faster than cuDNN.",
@@ -285,7 +289,7 @@ for run, row in zip(every, axes, strict=True):
         speeds = pd.Series({label: tops(run, case, name) for name, label in LABELS.items()})
         bars(ax, speeds, colours, gaps=gaps, room=1.3)
         ax.set(title=title, xlabel=f"TOP/s on {run.label}")
-caption = "Every path to attention. The blue ones use mma.sync, and emulate their format here."
+caption = "Every path to attention. P is the weights that the softmax gives. The blue paths use mma.sync, and emulate their format here."
 show(fig, caption, source=every, key="eight_paths")
 for key, lead in zip(("full", "causal"), leads(final.book, "warpbook", "cudnn"), strict=True):
     glue(f"eight_{key}", lead, ".2f")
@@ -297,9 +301,9 @@ glue("eight_length", length, ",")
 # ## Limits
 #
 # - FlashAttention-3 and SageAttention are not here: we compared what installs from a wheel. cuDNN's FP8 kernel writes FP8, which adds to its error.
-#   Triton's has no producer warp, since its compiler fails on ours with that option.
+#   The Triton kernel is ours, and has no producer warp, since Triton fails to compile it with that option.
 # - Hopper keeps only 14 bits of an FP8 product's sums. In plain FP8 that makes the [derived bound](../guide/attention.md#the-bound)
 #   about twice a typical output, which catches only gross faults. The errors in the table, and tests on inputs whose sums are exact, cover
 #   the rest.
 # - The errors are those of one layer and one random input. They say nothing of a whole model.
-# - On any GPU but sm_90, the 8-bit paths give the same results by `mma.sync`, and are slow.
+# - On any GPU but sm_90, the 8-bit paths keep their formats, but multiply by `mma.sync`, and are slow.

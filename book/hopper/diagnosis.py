@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Diagnosing a starved pipeline
 #
-# Two kernels on `wgmma` look equally idle to Nsight Compute's usual yardsticks, and one takes {glue:text}`starved_slower` times as long.
+# Two kernels on `wgmma` both look idle by Nsight Compute's usual yardsticks, yet one takes {glue:text}`starved_slower` times as long.
 # The stall samples tell them apart: in the slow one, {glue:text}`starved_share` of them fall on the consumers' wait for a full stage.
 #
 # ```{glue} starved_samples
@@ -31,8 +31,8 @@ codes = chapter.code("hopper/ladder.cu")
 # %% [markdown]
 # ## The question, and a prediction
 #
-# We plant a fault, so that we know the answer. The patient is [the ladder's](ladder.ipynb) rung 4 with two stages in place of four. One is
-# being multiplied, so only one can be on its way, and it cannot be asked for until the product before has ended. We predict that the
+# We plant a fault, so that we know the answer. The patient is [the ladder's](ladder.ipynb) rung 4 with two stages in place of four. While one stage is
+# multiplied, only the other can be filled, and its copy cannot start until the product before has ended. We predict that the
 # tensor cores wait for it. Can a profile show that to someone who does not know?
 
 # %%
@@ -125,7 +125,7 @@ profiles = chapter.profile("stalls", calls, only_on="sm_90a")
 listing(codes.main_loops(), "hopper_starved", stalls=profiles)
 
 # %% [markdown]
-# They pile up on one branch, with the reason *long scoreboard*. That usually means a load from global memory, and this loop has none. Follow the
+# They pile up on one branch. Point at it for the reason: *long scoreboard*. That usually means a load from global memory, and this loop has none. Follow the
 # branch's [scoreboard](../sass/scoreboards.ipynb) back, and it leads to `SYNCS.PHASECHK`: the warp sleeps on an mbarrier.
 #
 # Which barrier, and whose wait? A wait in the loop with the products is a consumer's, for a *full* stage. One in the loop with `UTMALDG` is the
@@ -197,7 +197,7 @@ for ax, (name, kernel) in zip(row, KERNELS.items(), strict=True):
     ax.set(title=name, xlabel="% of the samples", xlim=(0, 100))
 show(
     fig,
-    "Where the warps stand, in the patient and in the healthy kernel.",
+    "Where the warps stand, in the starved kernel and in the healthy one. Consumers multiply the stages that the producer fills.",
     source=book,
     key="starved_samples",
 )
@@ -205,14 +205,13 @@ glue("starved_slower", runs.book.speedup(case.name, "four stages", "two stages")
 glue("starved_share", shares(book, "hopper_starved")[PLACES[1]], ".0%")
 
 # %% [markdown]
-# Note that the producer waits in both kernels. It is starved of room in one and simply ahead in the other, so its samples decide nothing.
+# The producer waits in both kernels. It is starved of room in one and simply ahead in the other, so its samples decide nothing.
+# In your own kernel, go by where the consumers stand:
 #
-# | Consumers stand at | L2 or DRAM | The cause | Try |
-# |---|---|---|---|
-# | their products | any | none: the tensor cores are the limit | nothing |
-# | a full barrier | far from its peak | too few bytes in flight | more stages |
-# | a full barrier | near its peak | too many bytes | larger tiles, multicast, or a better order of tiles |
-# | stores | any | the epilogue | TMA for C, and a persistent grid |
+# - **At their products.** The tensor cores are the limit, and the loop is well fed.
+# - **At the wait for a full stage, with L2 and DRAM far from their peaks.** Too few bytes are in flight. Try more stages.
+# - **At that wait, with either near its peak.** There are too many bytes. Try larger tiles, multicast, or a better order of tiles.
+# - **At stores.** The epilogue is the limit. Try TMA for C, and a persistent grid.
 #
 # ## Specialisation is not divergence
 #
@@ -223,8 +222,8 @@ glue("starved_share", shares(book, "hopper_starved")[PLACES[1]], ".0%")
 WAYS = {"all warps alike": "hopper_pipelined", "specialised": "hopper_specialised"}
 for profile in counters:
     table(
-        readings(profile, BRANCHES, WAYS),
-        "Branches, over the whole launch.",
+        readings(profile, BRANCHES, WAYS).round(2),
+        "Threads and branches, over the whole launch.",
         source=profile,
         formats=",.7g",
     )
@@ -251,5 +250,6 @@ observed(
 # ## Limits
 #
 # - The profiler runs one launch, with cold caches and a cool card. The times are from sustained runs.
-# - We planted one fault. The other rows of the table of causes follow from the ladder, and have no profile here.
+# - *Busy* counts only the cycles in which an SM has work. The ladder's counts all, and so is a little lower.
+# - We planted one fault. The other causes in the list follow from the ladder, and have no profile here.
 # - The samples are sorted by our listing's addresses, so the figure shows the book's own profile alone.

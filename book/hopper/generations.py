@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Three generations of one tile
 #
-# To multiply one stage of a 128×256 tile, an SM issues {glue:text}`generations_mma` instructions with `mma.sync`,
+# The loops that multiply one stage of a 128×256 tile hold, over all warps, {glue:text}`generations_mma` instructions with `mma.sync`,
 # {glue:text}`generations_wgmma` with `wgmma`, and {glue:text}`generations_tcgen05` with Blackwell's `tcgen05`. Each generation takes
 # something more out of the threads' hands: first the operands, and then the sums.
 #
@@ -51,23 +51,24 @@ loops = codes.main_loops()
 # ## The question, and a prediction
 #
 # Three kernels multiply the same tile of FP16, from the same ring of stages that TMA fills. A stage is 64 values of K.
+# [The ladder](ladder.ipynb) explains those terms.
 #
 # | | `mma.sync` | `wgmma` | `tcgen05` |
 # |---|---|---|---|
-# | Since | sm_80 | sm_90a, and only there | sm_100a |
+# | Target | sm_80 and later | sm_90a alone | sm_100a |
 # | Who asks | a warp | four warps together | one thread |
 # | One instruction | 16×8×16 | 64×256×16 | 128×256×16 |
 # | Operands | registers | shared memory; A may be in registers | shared memory; A may be in tensor memory |
 # | Sums | registers | registers | tensor memory |
-# | How one learns that it is done | the next use waits | `wgmma.wait_group` | an mbarrier |
+# | Waited for by | the next use | `wgmma.wait_group` | an mbarrier |
 #
 # We predict that the loops shrink until they hold little but the making of descriptors.
 #
 # ## mma.sync
 #
-# Each of eight warps loads its operands with `LDSM`, and multiplies them in 128 small steps. The first warp also asks for the copies.
+# Each of eight warps loads its operands with `LDSM`, and multiplies them in 128 `HMMA`. The first warp also asks for the copies.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the loop", "code_prompt_hide": "Hide the loop"}
 listing(loops, "hopper_tma")
 
 # %% [markdown]
@@ -79,29 +80,29 @@ listing(loops, "hopper_tma")
 listing(loops, "hopper_specialised")
 
 # %% [markdown]
-# Read it from the top.
+# Read it from the top. The names in brackets are PTX's.
 #
-# | Instruction | In PTX | What it does here |
-# |---|---|---|
-# | `SYNCS.PHASECHK…TRYWAIT` | `mbarrier.try_wait` | Asks whether the stage is full. If not, the branch goes to a loop at the end that asks again. |
-# | `WARPGROUP.ARRIVE` | `wgmma.fence` | Lets the products use the sums' registers. |
-# | `HGMMA.64x256x16.F32` | `wgmma.mma_async` | `R24` is the first of 128 sums. `gdesc[UR8]` is two descriptors, in four uniform registers. The first takes a predicate: add to the sums, or start them anew. |
-# | `gsb0` on the last | `wgmma.commit_group` | Closes the group on a scoreboard of its own. It is no instruction. |
-# | `WARPGROUP.DEPBAR.LE gsb0, 0x1` | `wgmma.wait_group 1` | Waits for the group *before* this one. |
-# | `SYNCS.ARRIVE` | `mbarrier.arrive` | Frees that earlier stage. |
+# 1. `SYNCS.PHASECHK…TRYWAIT` (`mbarrier.try_wait`) asks whether the stage is full. If not, the branch goes to a *retry* at the end, which asks again.
+# 2. `WARPGROUP.ARRIVE` (`wgmma.fence`) lets the products use the sums' registers.
+# 3. Four `HGMMA` (`wgmma.mma_async`) multiply. `R24` is the first of 128 sums, and `gdesc[UR8]` is two descriptors, in four uniform
+#    registers. The first `HGMMA` takes a predicate: add to the sums, or start them anew.
+# 4. `gsb0` on the last one (`wgmma.commit_group`) closes the group, on a scoreboard of its own. That takes no instruction.
+# 5. `WARPGROUP.DEPBAR.LE gsb0, 0x1` (`wgmma.wait_group 1`) waits for the group *before* this one.
+# 6. `SYNCS.ARRIVE` (`mbarrier.arrive`) frees that earlier stage.
 #
-# Nearly all the rest is on uniform registers. In your own kernel, look for a `WARPGROUP.DEPBAR` between two products of one group.
+# Most of the rest makes descriptors and addresses in uniform registers, as predicted.
+# In your own kernel, look for a `WARPGROUP.DEPBAR` between two products of one group.
 # It means that the compiler could not prove the registers safe, and has serialised them.
 #
 # The producer is one thread, in a loop of its own. It waits for an empty stage, announces the bytes with `SYNCS.ARRIVE`, and asks
-# for two boxes with `UTMALDG`. The first operand of that holds the place in shared memory, the barrier and the box's corner; the second
+# for two boxes with `UTMALDG`. Its first operand holds the place in shared memory, the barrier and the box's corner; the second
 # points to the tensor map.
 
 # %% tags=["hide-input"]
 listing(codes.loops_with("UTMALDG"), "hopper_specialised")
 observed(
     "consumers-touch-no-operand",
-    "The consumers' loop has four HGMMA and one wait for them, and no load, store or barrier of threads.",
+    "The consumers' loop has four HGMMA and one wait for them, and no barrier of threads. It neither loads nor stores in shared or global memory.",
     lambda code: (
         [
             code.count("hopper_specialised", *m.split())
@@ -113,7 +114,7 @@ observed(
 )
 observed(
     "the-top-rung-uses-tma-both-ways",
-    "In the top rung, one UTMALDG has MULTICAST, and C leaves by STSM and UTMASTG with no STG.",
+    "In the ladder's top rung, one UTMALDG has MULTICAST, and C leaves by STSM and UTMASTG with no STG.",
     lambda code: (
         [code.count("hopper_gemm", m) > 0 for m in ("UTMALDG.MULTICAST", "STSM", "UTMASTG", "STG")]
         == [True, True, True, False]
@@ -139,7 +140,7 @@ for code in loops.of("hopper_attention"):
         {"in a row": map(len, groups), "the first of them": [group[0].text for group in groups]},
         [f"{group[0].address:04x}" for group in groups],
     )
-    table(outline, "One tile of keys, in the order of the code.", source=code, formats="d")
+    table(outline, "One tile of keys, by address in the code.", source=code, formats="d")
 observed(
     "weights-stay-in-registers",
     "Attention's loop has eight QGMMA, and stores nothing.",
@@ -155,18 +156,18 @@ observed(
 
 # %% [markdown]
 # The second product names a register where the first has only descriptors: its A is the weights, which never leave the lanes that made
-# them. It is 136 columns wide, since eight columns of ones sum the weights for free. The `SYNCS` around the first exponentials take
-# and pass the warp's turn, and the last two are the retries.
+# them. It is 136 columns wide, since eight columns of ones beside V also sum the weights. The `SYNCS` around the first exponentials (`MUFU`) take
+# and pass the warp's turn, and the last row is the retries.
 #
 # ## tcgen05
 #
-# Blackwell's data-centre chips give each SM 256 KB of *tensor memory*, and keep the sums there. One thread starts the product for the
-# whole tile. The four warps are needed only at the end, to fetch the sums and store them. This is a whole kernel:
+# Blackwell's data-centre chips give each SM 256 KB of *tensor memory*, and keep the sums there. One thread asks for the copies, and another starts the product for the
+# whole tile. All four warps are needed only at the end, to fetch the sums and store them. This is a whole kernel:
 
 # %% tags=["remove-input"]
 source("kernels/hopper/blackwell.cu", "InTensorMemory")
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the PTX behind it", "code_prompt_hide": "Hide the PTX behind it"}
 source("kernels/hopper/tcgen05.cuh")
 
 # %% tags=["hide-input"]
@@ -184,12 +185,13 @@ observed(
 
 # %% [markdown]
 # `UTCHMMA` takes two descriptors, an address in tensor memory, and `idesc`, which holds the shape and the types. `UTCBAR` has the tensor
-# cores themselves arrive at a barrier when they are done, so no thread waits for a product. `CS2R` reads the timer for a time limit: a
+# cores themselves arrive at a barrier when they are done, so the loop never waits for a product. `CS2R` reads the timer for a time limit: a
 # kernel that has never run might wait for ever, so this one gives up after 0.1 s.
 #
 # ## Side by side
 #
 # The first two kernels run on an H100. On a B200 the third runs instead, and must give the right result before it is timed.
+# The opening figure has the speeds.
 
 # %%
 GENERATIONS = {  # the file, the kernel, and the GPU that runs it
@@ -222,7 +224,7 @@ NAMES = {**{name: name for name in GENERATIONS}, "cublas": "cuBLAS"}
 counts = pd.Series({name: issued(name) for name in GENERATIONS})
 fig, (row,) = figure(1, 1 + len(runs), height=2.1)
 bars(row[0], counts, ["step", "ours", "accent"], room=1.3)
-row[0].set(title="compiled", xlabel="instructions in a stage's loops, over all warps")
+row[0].set(title="counted in the SASS", xlabel="instructions in a stage's loops, over all warps")
 for run, ax in zip(runs, row[1:], strict=True):
     rows = run.case(case.name).reindex(NAMES).rename(NAMES)
     gaps = rows["status"].fillna("not run").replace("unsupported", "needs another GPU")
@@ -251,7 +253,8 @@ hypothesis(
 # %% [markdown]
 # ## Limits
 #
-# - The counts are those of the listings, with each retry once. They leave out the producer, where there is one.
+# - The counts are those of the listings, with each retry once, and not of a run. They leave out the producer, where there is one. With
+#   `mma.sync` they count the asking for copies in all eight warps, though seven skip it.
 # - The slow kernel lets the card cool, so cuBLAS is faster here than in [the race](ladder.ipynb#the-race).
 # - A fast `tcgen05` kernel would keep two tiles of sums, so as to store one while it computes the other, and would pair two SMs.
 # - Blackwell's GeForce cards, sm_120, have [neither `wgmma` nor `tcgen05`](../attention/forms.ipynb).

@@ -3,7 +3,7 @@
 #
 # Nine changes take our best kernel on `mma.sync` to {glue:text}`hopper_gain` times its speed. Under
 # sustained load on an H100, `warpbook.gemm` then has {glue:text}`hopper_floats` times the speed of cuBLAS on large
-# squares of floats, and {glue:text}`hopper_integers` in INT8. On small ones cuBLAS is still ahead.
+# squares of floats, and {glue:text}`hopper_integers` in INT8. On smaller products cuBLAS is still ahead.
 #
 # ```{glue} hopper_ladder
 # ```
@@ -46,8 +46,9 @@ codes = chapter.code("hopper/ladder.cu", "hopper/gemm.cu")
 # %% [markdown]
 # ## The question, and a prediction
 #
-# [The last ladder](../gemm/ladder.ipynb) ended at little over half the speed of cuBLAS, because `mma.sync` moves every
-# operand through registers. Hopper adds two units that work on their own. The *tensor memory accelerator* (TMA) copies a
+# [The ladder on `mma.sync`](../gemm/ladder.ipynb) ended at little over half the speed of cuBLAS, because that instruction moves every
+# operand through registers. Hopper, the H100's generation, adds two things that work on their own.
+# The *tensor memory accelerator* (TMA) copies a
 # whole tile when one thread asks. `wgmma` multiplies tiles that lie in shared memory, when four warps ask together: a
 # *warpgroup*. Neither makes the thread wait.
 #
@@ -56,13 +57,14 @@ codes = chapter.code("hopper/ladder.cu", "hopper/gemm.cu")
 #
 # ## The experiment
 #
-# Every rung has tiles of 128×256, and four stages of 128 bytes along K. Each turns one switch. The problem is a square A
-# times B transposed, in FP16.
+# The problem is a square A times B transposed, in FP16. Rung 0 is the top of the earlier ladder. From rung 1 on, a thread block
+# computes a tile of 128×256, and each rung turns one switch. The operands pass through a *ring* of four *stages* in shared memory,
+# each with 128 bytes along K.
 
 # %% tags=["remove-input"]
 source("kernels/hopper/ladder.cu")
 
-# %% tags=["hide-cell"]
+# %%
 RUNGS = {
     "mma": "0. mma.sync and cp.async",
     "tma": "1. TMA",
@@ -75,6 +77,8 @@ RUNGS = {
     "held": "8. stores held back",
     "overlapped": "9. launches overlap",
 }
+
+# %% tags=["hide-input"]
 TOP = {"epilogue": hopper.Tiling(held=0), "held": hopper.Tiling(), "overlapped": hopper.Tiling()}
 TOP |= {"alone": hopper.Tiling(cluster=1, band=16)}
 ONLY_HOPPER = {"min_capability": (9, 0), "max_capability": (9, 0)}
@@ -96,7 +100,7 @@ ladder = gemm_case("f16", [side] * 3, contenders, ceiling=False, rounds=61)
 runs = chapter.measure("ladder", [ladder])
 
 # %% [markdown]
-# Each of these kernels draws the card's whole 700 W, and its clock wanders. So the *spread*, from the 10th to the 90th
+# While these kernels take turns, the card is at its limit of 700 W, and its clock wanders. So the *spread* of the times, from the 10th to the 90th
 # percentile, is wide. Nsight Compute gives a steadier figure from a single launch: the share of cycles in which the
 # tensor cores were *busy*.
 
@@ -132,7 +136,10 @@ def step(*names):
             columns["busy"] = [busy(counters[0], name) / 100 for name in names]
         labels = [RUNGS.get(name, "9, without clusters") for name in names]
         formats = {"TFLOP/s": ".0f", "spread": ".0%", "busy": ".0%"}
-        table(pd.DataFrame(columns, labels), f"In FP16, at {side}³.", source=shown, formats=formats)
+        caption = f"In FP16, at {side}³."
+        if np.isnan(columns.get("busy", [])).any():
+            caption += " A dash marks a rung that was not profiled."
+        table(pd.DataFrame(columns, labels), caption, source=shown, formats=formats)
 
 
 fig, axes = figure(len(runs), height=3.7)
@@ -150,22 +157,21 @@ glue("hopper_gain", gain(runs.book, "overlapped", "mma"), ".1f")
 # %% [markdown]
 # ## 1. TMA
 #
-# A *tensor map*, made on the host, describes a matrix and the size of a box in it. One thread names a box. The engine
-# works out the addresses, fills what lies past an edge with zeros, swizzles the rows, and counts the bytes into an
-# *mbarrier* in shared memory, on which the others wait.
+# A *tensor map*, made on the host, describes a matrix and the size of a box in it. One thread names a box. TMA works out the addresses, fills what lies past an edge with zeros, swizzles the rows, and counts the bytes into an
+# *mbarrier*: a barrier in shared memory, at which the threads wait until the stage is full.
 
 # %% tags=["remove-input"]
 source("kernels/hopper/operands.cuh", "Tiles")
 step("mma", "tma")
 
 # %% [markdown]
-# It is a loss. This rung gives up what rung 0 was tuned with, such as loading a step ahead and wide stores of C.
-# It is what the later rungs stand on.
+# Alone it is a loss, since this rung gives up what rung 0 was tuned with, such as loading a step ahead and wide stores of C.
+# But the later rungs stand on it.
 #
 # ## 2. wgmma
 #
-# A warpgroup multiplies 64 rows by all 256 columns in one instruction. It names its operands by *descriptors*, so
-# nothing is loaded into registers.
+# A warpgroup multiplies 64 rows by all 256 columns in one instruction. It names its operands by *descriptors* of their
+# place in shared memory. In the SASS it is `HGMMA`, and the loads into registers (`LDSM`) are gone.
 
 # %% tags=["remove-input"]
 source("kernels/hopper/products.cuh", "ByWgmma")
@@ -194,16 +200,16 @@ step("wgmma", "pipelined")
 # %% [markdown]
 # ## 4 to 6. A producer, a persistent grid, and clusters
 #
-# Three famous changes follow.
+# Three well-known changes follow.
 #
-# - **A producer warp** does nothing but ask for copies. It hands its warpgroup's registers to the eight *consumer* warps,
+# - **A producer warp** does nothing but ask for copies. It hands most of its warpgroup's registers to the eight *consumer* warps,
 #   which do nothing but multiply.
-# - **A persistent grid** has one thread block for each SM, which takes tile after tile. The producer fills the ring for
+# - **A persistent grid** has at most one thread block for each SM, which takes tile after tile. The producer fills the ring for
 #   the next tile while this one is stored.
 # - **A cluster** is two thread blocks on neighbouring SMs. They need the same tile of B, so each fetches half, and
 #   *multicast* delivers it to both. That spares L2 a third of its reads.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the producer and the consumers", "code_prompt_hide": "Hide the producer and the consumers"}
 source("kernels/hopper/specialised.cuh", "Specialised")
 
 # %% tags=["hide-input"]
@@ -221,17 +227,17 @@ flat = observed(
 #
 # ## 7. A TMA epilogue
 #
-# At the end of a tile, each lane stores its 128 sums in 64 narrow pieces, while the tensor cores idle. Instead, let a warp
-# write them to shared memory with `stmatrix`, ask TMA to store that, and go straight on. It has somewhere to go only
-# because of rungs 4 and 5.
+# In a tile's *epilogue*, each lane stores its 128 sums in 64 narrow pieces, while the tensor cores idle. Instead, let a warp
+# write them to shared memory with `stmatrix`, ask TMA to store that, and go straight on. Thanks to rungs 4 and 5, its next
+# tile is already waiting. The next table has the result.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the epilogue", "code_prompt_hide": "Hide the epilogue"}
 source("kernels/hopper/epilogue.cuh", "Outbox")
 
 # %% [markdown]
 # ## 8 and 9. Stores held back, and launches that overlap
 #
-# The ring leaves room for only half of C in shared memory, so a warp would still wait for its first stores. Rounded to
+# The ring leaves room for only half of a tile of C in shared memory, so a warp would still wait for its first stores. Rounded to
 # FP16, though, its sums fit in spare registers. They stay there, and leave during the *next* tile's main loop. Last,
 # [a launch may overlap](../guide/decode.md#overlapping-launches) the end of the one before it. This is the kernel behind
 # `warpbook.gemm`.
@@ -262,12 +268,12 @@ inferred(
 )
 
 # %% [markdown]
-# Nearly all of that is the epilogue's. At this size, the last two rungs and the clusters are worth less than the spread.
-# `warpbook.gemm` keeps clusters for where loads are dear: with few rows of A, or with rows that start between L2's sectors.
+# Most of the gain in speed is rung 7's. At this size, rungs 8 and 9 and the clusters are lost in the noise.
+# `warpbook.gemm` uses clusters with its widest tiles, and with smaller ones where loads are dear: with few rows of A, or with rows that start between L2's sectors.
 #
 # ## The race
 #
-# A hot kernel lowers the clock for the next, and the slow rungs let the card cool. So the public function meets the
+# A hot kernel lowers the clock for the next, so in the ladder a time depends on the neighbours. Here `warpbook.gemm` meets the
 # [tuned peers](../gemm/baselines.ipynb) alone, in turns, with no pause.
 
 # %%
@@ -299,7 +305,7 @@ def leads(run, cases, peer="cublas"):
     return [run.speedup(case.name, "warpbook", peer) for case in cases]
 
 
-results(race, races, "TOP/s under sustained load.")
+results(race, races, "TOP/s under sustained load, by type and side. s8 is INT8.")
 floats, integers = races[:4], races[4:]
 observed(
     "floats-match-both-peers",
@@ -327,12 +333,12 @@ for key, cases in [("floats", floats), ("integers", integers)]:
     glue(f"hopper_{key}", f"{np.min(found):.2f} to {np.max(found):.2f}")
 
 # %% [markdown]
-# Three very different kernels end within a few percent of each other in floats, which is about the spread, and at a clock far below the card's 1,980 MHz.
-# What limits them is the energy of a product.
+# In floats all three end within a few percent of each other, which is about the spread. The clock is far below the card's 1,980 MHz,
+# so what counts now is the energy that a product takes.
 #
 # ## Other sizes
 #
-# Smaller products have too few large tiles for 132 SMs. `warpbook.gemm` chooses among six tilings, by which should
+# Smaller products have too few large tiles to share evenly among 132 SMs. `warpbook.gemm` chooses among six tilings, by which should
 # finish first. cuBLAS has many more.
 
 # %%
@@ -370,10 +376,11 @@ observed(
 # ## Limits
 #
 # - The order of the rungs decides their credit. We did not try the epilogue without rungs 4 and 5.
-# - In short bursts the clock stays up, and every figure is higher. The ranking may differ there too.
+# - Beside [slower kernels](../gemm/baselines.ipynb), or in short bursts, the clock stays higher, and so does the speed of cuBLAS.
+#   Compare within one table only. The ranking may differ there too.
 # - Nothing splits K over thread blocks, and no tile is narrower than 64. INT8 writes 32-bit results, of which registers can
 #   hold back only half.
-# - On any GPU but sm_90, the rungs show as gaps, and the race times `mma.sync`.
+# - On any GPU but sm_90, rungs 1 to 9 show as gaps, and the race times `mma.sync`.
 
 # %% tags=["remove-input"]
 contributions(codes)
