@@ -42,7 +42,7 @@ chapter = Chapter("attention")
 # ## The question, and a prediction
 #
 # [The kernel](building.ipynb) rounds four things to FP4: Q, K, V and the weights P. It also makes four
-# choices: a format, a scale rule, smoothing, and two levels of scale for P. What is each one worth?
+# choices: a format, a [scale rule](../quantization/format.ipynb), smoothing, and two levels of scale for P. What is each one worth?
 # We change them one at a time.
 #
 # An error in Q or K is an error in a logit, which the exponential then magnifies. Smoothing takes out what
@@ -91,7 +91,7 @@ observed(
 )
 
 # %% [markdown]
-# So a test on random input alone would have led us to drop it. The picture shows why real tensors differ:
+# So a test on random input alone would have led us to drop smoothing. The picture shows why real tensors differ:
 # some channels of Q and K sit far from zero for every token.
 
 # %% tags=["hide-input"]
@@ -121,15 +121,13 @@ show(
 # once, and scored the first 512 tokens of each of {glue:text}`topics` topics. The model's parameters stayed exact.
 # *Perplexity* says how well the model predicts the text, and *KL divergence* how far its predictions moved.
 
-# %%
+# %% tags=["hide-input"]
 layers = chapter.results("layers", ["recipe", "layer", "cosine"])
 scores = chapter.results("perplexity", ["recipe", "topic", "loss", "kl"])
 by_layer = layers.table.groupby("recipe")["cosine"]
 model = pd.DataFrame(
     {"mean cosine": by_layer.mean(), "worst layer": by_layer.min(), **by_recipe(scores)}
 ).reindex(["exact", *RECIPES])
-
-# %% tags=["hide-input"]
 formats = dict(zip(model, [".4f", ".4f", ".2f", ".3f", ".3f"], strict=True))
 caption = "SmolLM2-135M. Where no rule is named, MXFP4 uses the one called even."
 table(model.drop("exact"), caption, source=[layers, scores], formats=formats)
@@ -204,7 +202,7 @@ observed(
 # %% [markdown]
 # The prediction held, with one surprise: once Q is smoothed, smoothing K adds little. The second level of
 # P's scale adds little too, on texts this short. MXFP4 gives a perplexity of {glue:text}`mxfp4`, so choose
-# NVFP4: on SM120 both are one `OMMA`.
+# NVFP4 on SM120, where both are one `OMMA`. On an H100, [choose FP8](../hopper/attention.ipynb#every-path).
 #
 # ## Is a cosine of 0.81 inherent in FP4?
 #
@@ -257,11 +255,9 @@ observed(
 # All of that used the reference. A second script ran the kernel on every third layer, and held each
 # element against the reference's [bound](../guide/attention.md#the-bound).
 
-# %%
+# %% tags=["hide-input"]
 ran = chapter.results("kernel", ["recipe", "layer", "cosine", "values", "within_bound"])
 both = ran.table.merge(layers.table, on=["recipe", "layer"], suffixes=(", kernel", ", reference"))
-
-# %% tags=["hide-input"]
 columns = ["cosine, reference", "cosine, kernel"]
 side_by_side = pd.concat(
     {name: rows.set_index("layer")[columns] for name, rows in both.groupby("recipe", sort=False)}
@@ -290,7 +286,7 @@ observed(
 # that fails it, so each time here is also a pass.
 
 
-# %%
+# %% tags=["hide-input"]
 def make(format):
     value, bound = bounds.with_bound(*real, causal=True, recipe=Recipe(format))
     return real, [Near(value, bound, "bfloat16")]
@@ -319,6 +315,7 @@ table(pd.DataFrame(times), "Microseconds for one cold call.", source=runs, forma
 # ## Limits
 #
 # - This is one small model, with 64 channels to a head, on 512 tokens of one kind of text.
+#   [The quantization study](../quantization/accuracy.ipynb) scores more topics, so its perplexities are not comparable.
 # - The means are taken over later tokens too. In exact arithmetic they cancel, but the rounding of an
 #   early row can depend on what follows it. So these are the figures of reading a prompt, and not of
 #   generating text one token at a time.

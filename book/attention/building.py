@@ -63,7 +63,7 @@ BF16, IMP = numpy_dtype("bfloat16"), "The imp inference engine, on an RTX 5090,"
 # at a time, and keeps a running maximum and a running sum for each row.
 #
 # With 128 channels and k64, that is about one MMA for each score that a lane holds. The compiler
-# [spaces those MMAs](forms.ipynb) 16 cycles apart, and a warp's scheduler issues one instruction a
+# [spaces those MMAs](forms.ipynb) about 16 cycles apart, and a warp's scheduler issues one instruction a
 # cycle. So everything else that a score needs has to fit in well under 16 instructions. The fewer,
 # the easier they hide behind another warp's MMAs. We predict that loads can be made to cost little, and
 # that the softmax will be what is left.
@@ -90,7 +90,7 @@ source("kernels/attention/panels.cuh", "row_of")
 # %% tags=["remove-input"]
 source("kernels/attention/fused.cuh", "add_tile")
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the first product and the loop", "code_prompt_hide": "Hide the first product and the loop"}
 source("kernels/attention/fused.cuh", "find_scores", "attend")
 
 # %% [markdown]
@@ -99,7 +99,7 @@ source("kernels/attention/fused.cuh", "find_scores", "attend")
 # Each step turns one compile-time switch in that source. For each we read the main loop for sm_120a,
 # and time the whole call through the twin. A card that has the instructions times them too.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the switches", "code_prompt_hide": "Hide the switches"}
 source("kernels/attention/steps.cu")
 
 # %%
@@ -117,6 +117,7 @@ STEPS = {  # the kernel: its label, its format, and the rows that a warp takes
 }
 
 
+# %% tags=["hide-input"]
 def launcher(step, format=None, causal=False, portable=True):
     _, own_format, rows = STEPS[step]
     file = "attention/attention.cu" if step == "tuned" else "attention/steps.cu"
@@ -157,7 +158,7 @@ runs = chapter.measure("steps", [ladder])
 # needed with no bank conflict.
 
 
-# %%
+# %% tags=["hide-input"]
 def small():
     return list(np.random.default_rng().standard_normal((3, 8, 1024, 128), np.float32).astype(BF16))
 
@@ -173,8 +174,8 @@ def conflicts(profile, step):
 
 
 # %% [markdown]
-# In the SASS we count what one trip of the loop issues. That leaves out the `NOP`s that only wait
-# between MMAs. In the last step, it weighs a branch by how often random input takes it.
+# In the SASS we count what one trip of the loop issues. We leave out the `NOP`s that only wait
+# between MMAs. In the last step, we weigh a branch by how often random input takes it.
 
 
 # %% tags=["hide-input"]
@@ -348,7 +349,7 @@ hypothesis(
 # %% [markdown]
 # ## Step 7: swizzled rows
 #
-# That was faster, but look at its wavefronts. `cp.async` is slow to scatter a line of global memory over
+# Step 6 was faster, but look at its wavefronts. `cp.async` is slow to scatter a line of global memory over
 # padded rows. A *swizzle* avoids both conflicts: rows keep their length, and in every second group of
 # four their halves change places. It also needs less shared memory.
 
@@ -412,7 +413,7 @@ observed(
 #
 # The other `FMUL`s scale the whole output down, in case a row's maximum has risen. The more tiles
 # have passed, the likelier it is that none has, and the factor is exactly one. A vote lets the warp skip them, with the same
-# result to the bit. This is the kernel behind `warpbook.attention`.
+# result to the bit. This is the kernel behind `warpbook.attention`, when the weights are in FP4.
 
 # %% tags=["remove-input"]
 source("kernels/attention/fused.cuh", "raise_top")
@@ -441,7 +442,7 @@ for code in (code for code in tuned if "attention_tuned" in code.kernels):
     shares[code.label] = parts | {"the rest": whole - sum(parts.values()), "all": whole}
 table(
     pd.DataFrame(shares),
-    "Instructions for each k64 product, on a trip that does not rescale.",
+    "Instructions for each k64 product, on a trip that does not rescale. sm_90a has the twin.",
     source=tuned,
     formats=".1f",
 )
@@ -492,8 +493,8 @@ inferred(
 # ## Against the peers
 #
 # The peers are PyTorch's two fastest kernels, in bfloat16. Ours starts from the same bfloat16 tensors, and
-# its pre-pass counts. Nobody should choose FP4 attention on an H100, and this race does not say otherwise.
-# It shows that all but the instruction itself works at full size.
+# its pre-pass counts. The race shows that all but the instruction itself works at full size. On an H100, do not choose
+# this kernel: [the one on FP8 tensor cores](../hopper/attention.ipynb) takes MXFP4 too, and is far faster.
 
 
 # %%
@@ -520,7 +521,8 @@ NAMES = {
     "flash2": "FlashAttention-2, bf16",
     "cudnn": "cuDNN, bf16",
 }
-fig, axes = figure(2 * len(against), 2, height=2.2, sharey=True)
+fig, axes = figure(2 * len(against), 2, height=2.3, sharey=True)
+fig.get_layout_engine().set(hspace=0.1)
 for ax, (run, each) in zip(axes.flat, itertools.product(against, races), strict=True):
     rows = run.case(each.name).reindex(NAMES).rename(NAMES)
     gaps = rows["status"].fillna("not run").replace("unsupported", "needs SM120")
@@ -528,7 +530,8 @@ for ax, (run, each) in zip(axes.flat, itertools.product(against, races), strict=
         ax, operations(each.name) / rows["median_us"] / 1e6, ["ours"] * 4 + ["peer"] * 2, gaps=gaps
     )
     ax.set(title=each.name.removeprefix("nvfp4 "), xlabel=f"TFLOP/s on {run.label}")
-show(fig, "Both products' operations a second. A causal case counts half.", source=against)
+caption = "Both products' operations a second, by batch, heads, tokens and channels. A causal case counts half."
+show(fig, caption, source=against)
 
 FULL, CAUSAL = (each.name for each in races[:2])
 glue("of_flash", against.book.speedup(FULL, "portable", "flash2"), ".0%")
@@ -565,7 +568,7 @@ hypothesis(
 # - The peers run near the card's power limit in these long rounds, and are a little faster in short bursts.
 # - The pre-pass costs in proportion to the length, and the products to its square. So short sequences
 #   lose more, and would on SM120 too.
-# - A thread block takes 128 queries. For one query at a time, as in decoding, this is the wrong kernel.
+# - A thread block takes 128 queries. For one query at a time, as in decoding, take [the cache's kernel](../decode/cache.ipynb).
 
 # %% tags=["remove-input"]
 contributions(codes)

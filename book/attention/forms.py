@@ -2,7 +2,7 @@
 # # Which FP4 instructions exist
 #
 # Of ten targets, only the `a` and `f` targets of SM120 and SM121 have an FP4 `mma.sync`, and they have
-# it both at k32 and at k64. Elsewhere an instruction can compile and yet be missing from the hardware: on an H100 the
+# it both for 32 values along K (k32) and for 64 (k64). Elsewhere an instruction can compile and yet be missing from the hardware: on an H100 the
 # 4-bit integer product is a subroutine, and runs at {glue:text}`s4_of_s8` of the rate of the 8-bit one.
 #
 # ```{glue} matrix
@@ -67,11 +67,11 @@ IMP = "The imp inference engine"
 # We wrap one line of PTX in a kernel, compile it with NVRTC, and read the SASS. The form is *native*
 # if one instruction came out, and *emulated* if it took several, conversions or a call.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show how a form is compiled", "code_prompt_hide": "Hide how a form is compiled"}
 source("warpbook/attention/forms.py", "compile_form")
 source("kernels/attention/forms.cu")
 
-# %%
+# %% tags=["hide-input"]
 recorded = chapter.results(
     "forms", ["form", "target", "status", "opcodes", "loop", "stalls", "reason"]
 )
@@ -81,8 +81,6 @@ try:
     origin = f"Live: compiled for {target} by {nvrtc.version()}."
 except SetupError:  # there is no compiler here
     column, origin = recorded.table[recorded.table["target"] == target], recorded
-
-# %% tags=["hide-input"]
 accepted = recorded.table[recorded.table["status"] != "rejected"]
 where = accepted.groupby(["form", "opcodes"], sort=False)["target"].agg(
     lambda names: (
@@ -92,13 +90,14 @@ where = accepted.groupby(["form", "opcodes"], sort=False)["target"].agg(
     ).replace("sm_", "")
 )
 where = where.reset_index("opcodes")[["target", "opcodes"]].replace("1× ", "", regex=True)
-table(where, "The SASS of each form, wherever it compiles.", source=recorded)
+caption = "The SASS of each form, wherever it compiles. “80 on” is sm_80 and every later target."
+table(where, caption, source=recorded)
 
 # %% [markdown]
 # FP4 at k32 is `QMMA`, the opcode of FP8, and at k64 it is `OMMA`. `.SF` marks the scale factors. The folded
 # cell shows one target compiled afresh, with the compiler's reasons for refusing.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the compiler's answers", "code_prompt_hide": "Hide the compiler's answers"}
 said = column.assign(result=column["opcodes"] + column["reason"]).set_index("form")
 table(said[["status", "result"]], f"Each form's SASS on {target}, or the refusal.", source=origin)
 
@@ -225,13 +224,13 @@ cases = [rate_case(form) for form in timed]
 runs = chapter.measure("rates", cases)
 
 
+# %% tags=["hide-input"]
 def rates(run):
     return pd.Series(
         {form.name: form.operations / run.us(form.name, "loop") / 1e6 for form in timed}
     )
 
 
-# %% tags=["hide-input"]
 fig, axes = figure(len(runs), height=4.2)
 for run, [ax] in zip(runs, axes, strict=True):
     rows = run.table.droplevel("contender").reindex([form.name for form in timed])
@@ -286,6 +285,7 @@ observed(
 
 # %% [markdown]
 # Even in FP16, `mma.sync` gets only {glue:text}`sync_of_wgmma` of what the H100's own `wgmma` does.
+# [The Hopper study](../hopper/ladder.ipynb) builds on that one.
 #
 # ## k32 against k64
 #

@@ -2,8 +2,8 @@
 # # Inside the instruction
 #
 # The block-scaled MMA takes its matrices and their scales from fixed places in a warp's registers. A
-# NumPy model of those places accounts for what real SM120 cards gave, a puzzling 2.0 included, and a twin on
-# bfloat16 tensor cores gives the model's bits on an H100.
+# NumPy model of those places accounts for what real SM120 cards gave, a puzzling 2.0 included, and its *twin*, an emulation on
+# bfloat16 tensor cores, gives the model's bits on an H100.
 #
 # ```{glue} fragments
 # ```
@@ -76,7 +76,7 @@ def boxes(ax, cells, width, height, **labels):
 # At k64, a register holds eight codes that are neighbours along K. Four lanes share a row of A or a
 # column of B. The model states that in two short functions, and the picture above is drawn from them.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source("warpbook/fp4/mma.py", "operand_places", "accumulator_places")
 
 # %% tags=["remove-cell"]
@@ -134,7 +134,7 @@ show(fig, caption, source="Drawn from the model.")
 # %% [markdown]
 # The grey lanes are no waste. One load can fill all of them with the scales of four different B
 # operands, and four instructions then pick their own. In SASS the selectors are in a uniform register,
-# `UR6` here, which a `UMOV` fills before the `OMMA`:
+# `UR6` here, which a `UMOV` fills before the `OMMA`. It is the last operand, at the far right:
 
 # %% tags=["remove-input"]
 listing(codes, "mma_nvfp4")
@@ -171,6 +171,8 @@ READINGS = {
     "bits 5..2": lambda byte: (byte >> 2 & 15).view(ml_dtypes.float4_e2m1fn),
     "bits 5..0": lambda byte: (byte & 63).view(ml_dtypes.float6_e2m3fn),
 }
+
+# %% tags=["hide-input"]
 cited = chapter.published("k32", ["probe", "a", "b", "scale_a", "d0", "d2"])
 
 
@@ -192,8 +194,6 @@ for row in cited.table.itertuples():
         guesses = {name: 16 * 2.0 ** (row.scale_a - 127) * p + 0 for name, p in products.items()}
         results[row.probe, f"row {8 * r}"] = {"the card": card, **guesses, "the model": d[0, 2 * r]}
 results = pd.DataFrame.from_dict(results, orient="index")
-
-# %% tags=["hide-input"]
 table(results, "What SM120 cards gave at k32, beside three readings of the byte.", source=cited)
 on_cards = Figures("the cited SM120 results", "", True, results)
 
@@ -265,8 +265,6 @@ def three_ways(row):
 
 
 rounded = pd.DataFrame(map(three_ways, dots.table.itertuples(index=False)), dtype=float)
-
-# %% tags=["hide-input"]
 table(
     rounded.rename(lambda n: f"product {n + 1}"),
     "Two dot products in NVFP4.",
@@ -288,7 +286,7 @@ observed(
 # to leave its lane: a lane holds the same values of k for A as for B, and a sum does not mind their
 # order. Both have one interface, so the kernels above them are the same source on every GPU.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the instruction and its twin", "code_prompt_hide": "Hide the instruction and its twin"}
 source("kernels/include/mma_fp4.cuh", "NativeMma", "TwinMma")
 
 # %% [markdown]
@@ -297,7 +295,7 @@ source("kernels/include/mma_fp4.cuh", "NativeMma", "TwinMma")
 # to FP4, is tried on every tie and on its neighbours.
 
 
-# %%
+# %% tags=["hide-input"]
 def case(name):
     def way(which, **cards):
         return Contender(which, lambda lanes: [probe.launch(which, name, lanes)], **cards)
@@ -315,6 +313,7 @@ def case(name):
     )
 
 
+# %%
 NAMES = [*mma.FORMS, "cvt"]
 runs = chapter.measure("model", [case(name) for name in NAMES])
 
