@@ -3,7 +3,7 @@
 #
 # Call the library if it computes what you need: on an H100, cuBLAS is {glue:text}`library` times as fast as our best
 # kernel on `mma.sync`, on a large product. If it does not, start with WMMA and get the tiles right: PTX then adds only
-# {glue:text}`f16` in FP16, but {glue:text}`s8` in INT8.
+# {glue:text}`f16` in FP16, but {glue:text}`s8` in INT8. To match the library on an H100, you need [`wgmma`](../hopper/ladder.ipynb).
 #
 # ```{glue} choices
 # ```
@@ -23,9 +23,9 @@ runs, ladder = chapter.measured("final"), chapter.measured("ladder")
 # %% [markdown]
 # ## What each choice is worth
 #
-# The figure puts four points of [the ladder](ladder.ipynb) side by side.
+# The figure puts three points of [the ladder](ladder.ipynb) beside cuBLAS.
 
-# %%
+# %% tags=["hide-input"]
 CHOICES = {
     "mma paper": "PTX, the paper's tiles",
     "wmma": "WMMA, good tiles",

@@ -48,7 +48,7 @@ STUDY = "Borowski and Osinski's L4 study, as summarised,"
 #
 # ## The headlines, from the raw figures
 
-# %%
+# %% tags=["hide-input"]
 COLUMNS = ["ms", "cycles", "occupancy_pct", "instructions", "l1_hit_pct", "wasted_sectors_pct"]
 l4 = chapter.published("l4", ["variant", "n", *COLUMNS, "share_of_boost_peak_pct", "own_check"])
 
@@ -62,6 +62,7 @@ def speed(variant, over, column="ms"):
     return cited(over, column) / cited(variant, column)
 
 
+# %%
 FP16 = [f"fp16_ptx_{name}" for name in ("mma", "k8", "fp16acc", "3stage")]
 K32, K64 = "int8_ptx_mma_k32", "int4_ptx_mma_k64"
 PAIRS = [
@@ -86,7 +87,7 @@ def confirm(id, statement, value, public, **bounds):
 
 
 # %% [markdown]
-# These hold. The first has one exception: without `ldmatrix`, small products are over a tenth slower.
+# The following headlines hold. The first has one exception: without `ldmatrix`, small products are over a tenth slower.
 
 # %% tags=["hide-input"]
 confirm(
@@ -194,7 +195,7 @@ observed(
 # %% [markdown]
 # ## Run 4's table
 #
-# Run 4 varies the INT4 winner. The summaries put a transposed B at 0.32 of its speed, which is near what the run's
+# The study's fourth run varies the INT4 winner. The summaries put a transposed B at 0.32 of its speed, which is near what the run's
 # table gives. But that table has the same figures under different sizes, and its instructions are a quarter of
 # those of the smallest timed launch. They come from the launch that checks the result: one product of 512³.
 
@@ -249,7 +250,7 @@ observed(
 )
 
 # %% [markdown]
-# We compare cycles there, since the winner was profiled at a higher clock than the rest of Run 4.
+# For the split loads we compare cycles, since the winner was profiled at a higher clock than the rest of Run 4.
 #
 # ## The controls
 #
@@ -291,9 +292,9 @@ show(fig, caption, source=runs, key="controls")
 glue("control", of_winner(runs.book, "int8_wmma_k32"), ".0%")
 
 # %% [markdown]
-# On the H100, the whole gain in INT8 is the step along K, which fills whole sectors. WMMA issues twice the products, and in a
+# The opening figure has the results. On the H100, the whole gain in INT8 is the step along K, which fills whole sectors. WMMA issues twice the products, and in a
 # kernel this idle that does not show. It [does in a good one](ladder.ipynb). The L4 has a second effect: at
-# N = 8192 alone, PTX beats WMMA there even at the same step.
+# N = 8192 alone, PTX at k16 beats WMMA there too, with the same step.
 
 # %% tags=["hide-input"]
 sass_diff(loops, "int8_wmma_k32", K32, ["IMMA", "LDSM", "LDGSTS"], only_watched=True)

@@ -2,7 +2,7 @@
 # # Baselines, and the roofline
 #
 # On an H100, our best kernel on `mma.sync` has {glue:text}`of_cutlass` times the speed of CUTLASS's on the same
-# instruction, and {glue:text}`of_cublas` of that of cuBLAS, which uses a newer one. With 32 rows or fewer the
+# instruction, and {glue:text}`of_cublas` of that of cuBLAS, which uses [a newer one](../hopper/ladder.ipynb). With 32 rows or fewer the
 # instruction no longer matters, and ours is at worst {glue:text}`skinny_gap` behind cuBLAS, and often ahead.
 #
 # ```{glue} roofline
@@ -58,7 +58,7 @@ chapter = Chapter("gemm")
 #
 # ## Squares
 
-# %%
+# %% tags=["hide-input"]
 SHAPES = {}
 
 
@@ -68,6 +68,7 @@ def case(kind, m, n, k, contenders, **options):
     return made
 
 
+# %%
 ours = Contender("mma", lambda a, b: [gpu.by_mma_sync(a, b)])
 kernels = {
     "mma": tiles.Tiling(128, 128, 64, 64, 128, 3).kernel(gpu.types("uint8")),
@@ -86,11 +87,11 @@ squares = [
 runs = chapter.measure("squares", squares)
 
 
+# %% tags=["hide-input"]
 def tops(run, name, contender):
     return operations(name) / run.us(name, contender) / 1e6
 
 
-# %% tags=["hide-input"]
 WHO = {
     "paper": "the paper's",
     "mma": "ours",
@@ -104,13 +105,18 @@ for run in runs:
     )
     rates["SM clock, MHz"] = run.table["sm_mhz"].astype(float).groupby("case").median()
     rates["power, W"] = run.table["power_w"].astype(float).groupby("case").median()
-    table(rates, "TOP/s. A dash marks a pair that was not tried.", source=run, formats=",.0f")
+    table(
+        rates,
+        "TOP/s, by type and side: s8 is INT8, and s4 is INT4. A dash marks a pair that was not tried.",
+        source=run,
+        formats=",.0f",
+    )
 
 # %% [markdown]
 # Look at the last two columns. Large products run into the card's power limit, and its clock falls. What
 # counts then is the energy that a product takes, and `mma.sync` moves every operand through registers, where
-# `wgmma` reads shared memory directly. So on the largest squares we get no faster, while cuBLAS
-# does.
+# `wgmma` reads shared memory directly. So from the middle size to the largest we hardly get faster, while cuBLAS
+# does. [Our own kernel on `wgmma`](../hopper/ladder.ipynb) closes that gap.
 #
 # In INT4 the paper's small kernel is the fastest. All three spend their time in the routine that
 # [emulates the instruction](sweep.ipynb), so good tiles have nothing to gain.
@@ -161,7 +167,7 @@ thin = [
 ]
 skinny = chapter.measure("skinny", thin)
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernel for few rows", "code_prompt_hide": "Hide the kernel for few rows"}
 source("kernels/gemm/skinny.cu")
 
 # %% tags=["hide-input"]
@@ -180,7 +186,7 @@ for run in skinny:
     )
 
 # %% [markdown]
-# Up to 16 rows we use a kernel of its own, which sends the weights from global memory straight to the tensor
+# Up to 16 rows we use a separate kernel, which sends the weights from global memory straight to the tensor
 # cores. Beyond that the tiled kernel takes over, with small tiles and ten stages.
 
 # %% tags=["hide-input"]
@@ -195,7 +201,7 @@ observed(
 )
 observed(
     "few-rows-match-cublas",
-    "In no such case is it over 8% slower than cuBLAS.",
+    "Up to 32 rows, it is never over 8% slower than cuBLAS.",
     lambda run: np.min([run.speedup(c.name, "mma", "cublas") for c in thin]),
     on=skinny,
     at_least=0.92,
@@ -308,7 +314,6 @@ hypothesis(
 # %% [markdown]
 # ## Limits
 #
-# - [Our own kernel on `wgmma`](../hopper/ladder.ipynb) closes the gap to cuBLAS.
 # - CUTLASS has `wgmma` kernels too, which we did not build. We took the ones that an L4 can run.
 # - The roofs are measured on operands of −1, 0 and 1, in short launches. Real data draws more power.
 # - Nothing here splits K over thread blocks, so a long K with few rows and few columns leaves most of the card idle.

@@ -65,7 +65,7 @@ loops = codes.main_loops()
 # %% tags=["remove-input"]
 source("kernels/gemm/ladder.cu")
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernel, and a warp's part by each interface", "code_prompt_hide": "Hide the kernel, and a warp's part by each interface"}
 source("kernels/gemm/tiled.cuh", "Tiled")
 source("kernels/gemm/warp_ptx.cuh", "PtxWarp")
 source("kernels/gemm/warp_wmma.cuh", "WmmaWarp")
@@ -82,6 +82,8 @@ RUNGS = {
     "banded": "7. block order",
     "": "8. tiles for the card",
 }
+
+# %% tags=["hide-input"]
 TYPES = {"f16": ("float16", "float16"), "s8": ("int8", "int32")}
 PAPER = {"f16": ("fp16_ptx_mma_nk", "fp16_wmma_nk"), "s8": ("int8_ptx_mma_k32", "int8_wmma_k32")}
 WMMA_TILINGS = [
@@ -133,6 +135,7 @@ def make(kind):
     return [a, b], {"": near["float16"], "float32": near["float32"]}
 
 
+# %%
 cases = [
     Case(
         f"{kind} {side}",
@@ -161,10 +164,11 @@ finals = [
 final = chapter.measure("final", finals)
 
 # %% [markdown]
+# The tables give the *spread* of the times, from the 10th to the 90th percentile.
 # For the FP16 rungs by PTX, Nsight Compute also says how *busy* the tensor cores were, and how many times
 # the ideal number of *passes* shared memory needed. More than 1 means that lanes met in one of its 32 banks.
 
-# %%
+# %% tags=["hide-input"]
 METRICS = [
     "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active",
     "memory_l1_wavefronts_shared",
@@ -190,15 +194,15 @@ def gain(run, name, kind="f16", api="mma"):
     return tops(run, kind, api, name) / tops(run, kind, api, before)
 
 
-fig, axes = figure(2 * len(runs), 2, height=3.1, sharey=True)
+TITLES = {"f16": "FP16", "s8": "INT8"}
+fig, axes = figure(2 * len(runs), 2, height=3.2, sharey=True)
+fig.get_layout_engine().set(hspace=0.08)
 for row, (run, kind) in zip(axes, itertools.product(runs, TYPES), strict=True):
     for ax, (api, title) in zip(row, [("mma", "PTX"), ("wmma", "WMMA")], strict=True):
         values = {label: tops(run, kind, api, name) for name, label in RUNGS.items()}
         bars(ax, pd.Series(values), ["step"] * 8 + ["ours"])
         ax.set_xlim(0, 1.2 * np.nan_to_num(tops(run, kind, "mma", ""), nan=1))
-        ax.set(
-            title=f"{'FP16' if kind == 'f16' else 'INT8'}, {title}", xlabel=f"TOP/s on {run.label}"
-        )
+        ax.set(title=f"{TITLES[kind]}, {title}", xlabel=f"TOP/s on {run.label}")
 show(fig, f"The ladder, at M = N = K = {side}.", source=runs, key="gemm_ladder")
 glue("gain", tops(runs.book, "f16", "mma", "") / tops(runs.book, "f16", "mma", "paper"), ".0f")
 for kind in TYPES:
@@ -211,7 +215,7 @@ def step(name, watch=()):
         sass_diff(loops, *(f"gemm_{each}" for each in pair), watch, only_watched=True)
     for run in runs:
         columns = {
-            f"{kind.upper()} {title}": [tops(run, kind, api, each) for each in pair]
+            f"{TITLES[kind]} {title}": [tops(run, kind, api, each) for each in pair]
             for kind in TYPES
             for api, title in [("mma", "PTX"), ("wmma", "WMMA")]
         }
@@ -294,7 +298,7 @@ step("ahead", ["LDSM", "BAR", "LDGSTS"])
 # ## 7. Block order
 #
 # Thread blocks that run together should share rows of A and of B, so that those stay in L2. The main loop is
-# the same. At this size the H100 gains next to nothing, since its L2 holds a whole operand.
+# the same. At this size the H100 gains nothing, since its L2 holds a whole operand.
 
 # %% tags=["remove-input"]
 step("banded")
@@ -338,12 +342,14 @@ parted = observed(
 
 # %% [markdown]
 # ## The last comparison
+#
+# Both top rungs are far behind cuBLAS, which uses Hopper's `wgmma`. [A later ladder](../hopper/ladder.ipynb) closes that gap.
 
 # %% tags=["hide-input"]
 for run in final:
     names = {"wmma": "WMMA", "mma": "PTX", "cublas": "cuBLAS"}
     rates = {
-        label: {kind.upper(): tops(run, kind, who, "") for kind in TYPES}
+        label: {TITLES[kind]: tops(run, kind, who, "") for kind in TYPES}
         for who, label in names.items()
     }
     table(
@@ -362,7 +368,7 @@ for run in final:
 sass_diff(loops, "good_f16_wmma", "good_f16_ptx", ["HMMA", "LDSM", "LDGSTS"], only_watched=True)
 
 # %% [markdown]
-# In INT8 it loses the instruction. Its widest K is 16, so it needs twice the `IMMA`s and twice the loads.
+# In INT8, WMMA lacks the wider instruction. Its K is at most 16, so it needs twice the `IMMA`s and twice the loads.
 
 # %% tags=["hide-input"]
 sass_diff(
@@ -392,12 +398,12 @@ halved = observed(
 LOOPS = [forms.Form(f"k{k}", switch, "s8", 8, k=k) for k, switch in [(16, "S8_K16"), (32, "S8")]]
 bare = [rate_case(form) for form in LOOPS]
 roofs = chapter.measure("imma", bare)
+
+# %% tags=["hide-input"]
 rates = {
     run.label: {f.name: f.operations / run.us(f.name, "loop") / 1e6 for f in LOOPS} for run in roofs
 }
 table(pd.DataFrame(rates), "TOP/s of a loop of nothing but IMMA.", source=roofs, formats=",.0f")
-
-# %% tags=["hide-input"]
 observed(
     "k16-has-a-lower-roof",
     "The k16 instruction alone has at most 80% of the rate of k32.",
@@ -412,7 +418,7 @@ inferred(
 )
 
 # %% [markdown]
-# That accounts for about half of the gap. WMMA's loop also has twice the loads, and more bookkeeping, so more
+# The slower instruction accounts for about half of the gap in INT8. WMMA's loop also has twice the loads, and more bookkeeping, so more
 # care might win back some of the rest.
 #
 # ## Limits

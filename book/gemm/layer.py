@@ -1,7 +1,7 @@
 # %% [markdown]
 # # A real layer: accuracy and the whole cost
 #
-# An INT8 product alone is {glue:text}`alone` times as fast as one in FP16, but a layer must also quantize its
+# On an H100, with our kernels on `mma.sync`, a large INT8 product alone is {glue:text}`alone` times as fast as one in FP16, but a layer must also quantize its
 # input and rescale its sums. That leaves {glue:text}`apart` times, or {glue:text}`fused` with the rescaling fused,
 # for an error of up to {glue:text}`int8_error` on real tensors.
 #
@@ -45,7 +45,7 @@ chapter = Chapter("gemm")
 # weights has its own scale, which takes its largest magnitude to 127. The error is the norm of the
 # difference from the exact product, over the norm of that product.
 
-# %%
+# %% tags=["hide-input"]
 stored = chapter.tensors("smollm2-135m")
 LAYERS = {
     name.split(".")[1]: [
@@ -65,6 +65,7 @@ def in_int8(x, w):
     return reference.rescale(reference.exact(a, b.T), a_scales, b_scales)
 
 
+# %%
 WAYS = {
     "FP16, summed in FP32": lambda x, w: reference.matmul(x, w.T, "float16"),
     "FP16, summed in FP16": lambda x, w: reference.with_half_sums(x, w.T),
@@ -74,6 +75,7 @@ WAYS = {
 }
 
 
+# %% tags=["hide-input"]
 def error(way, x, w):
     exact = reference.exact(x, w.T)
     return np.linalg.norm(way(x, w) - exact) / np.linalg.norm(exact)
@@ -85,8 +87,6 @@ errors = pd.DataFrame(
         for name, (x, w) in LAYERS.items()
     }
 )
-
-# %% tags=["hide-input"]
 table(
     errors,
     "Relative error of the layer's output.",
@@ -123,12 +123,12 @@ observed(
 # The weights are quantized once, ahead of time. On each call one kernel quantizes the input. The sums are
 # then rescaled either by a third kernel, or inside the product, on their way out.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernels that quantize and rescale", "code_prompt_hide": "Hide the kernels that quantize and rescale"}
 source("kernels/gemm/int8.cu")
 source("kernels/gemm/output.cuh", "store_16")
 
 
-# %%
+# %% tags=["hide-input"]
 def product(a, b, out_dtype, switch, *scales):
     dtype = a.dtype.name
     kernel = tiles.choose(chapter.device, len(a), len(b), dtype).kernel(
@@ -137,6 +137,7 @@ def product(a, b, out_dtype, switch, *scales):
     return gpu.product(kernel, out_dtype, a, b, *scales)
 
 
+# %%
 def apart(x, w, a, b, b_scales):
     codes, scales = layer.quantize_rows(x)
     return [layer.rescale(gpu.by_mma_sync(codes, b), scales, b_scales)]
@@ -168,6 +169,7 @@ contenders = [
 ]
 
 
+# %% tags=["hide-input"]
 def make(times):
     x, w = (np.tile(each, (times, times)) for each in LAYERS["q_proj"])
     (a, _), (b, b_scales) = reference.quantize_rows(x), reference.quantize_rows(w)
@@ -180,6 +182,7 @@ def make(times):
     return [x, w, a, b, b_scales], answers
 
 
+# %%
 SMALL, LARGE = (f"{256 * n}x{576 * n}x{576 * n}" for n in (1, repeats))
 cases = [
     Case(name, functools.partial(make, times), contenders, input="real", ceiling=False)
@@ -196,7 +199,7 @@ colours = dict(
 fig = time_bars(runs, {SMALL: f"q_proj, {SMALL}", LARGE: f"repeated, {LARGE}"}, colours)
 show(
     fig,
-    "One layer from FP16 to FP16, at M×N×K. All but cuBLAS are our kernels.",
+    "One layer from FP16 to FP16, at M×N×K. All but cuBLAS are our kernels on mma.sync. Lower is better.",
     source=runs,
     key="whole_cost",
 )
@@ -206,8 +209,8 @@ for key, name in [("alone", ALONE), ("apart", APART), ("fused", FUSED)]:
 
 # %% [markdown]
 # Each is checked before it is timed, the INT8 ones bit for bit against the arithmetic above. The opening figure
-# has the times. At the model's own size a launch costs as much as the product, so INT8 loses. On the large
-# layer it wins, but by much less than its product alone. And on an H100, cuBLAS in FP16 beats them all.
+# has the times. At the model's own size the extra launches cost about as much as the product, so INT8 loses. On the large
+# layer it wins, but by less than its product alone. And cuBLAS in FP16, which has the H100's `wgmma`, beats them all.
 
 # %% tags=["hide-input"]
 observed(
@@ -248,6 +251,7 @@ hypothesis(
 # ## Limits
 #
 # - These are two layers of one small model, and the first rows of the second one's weights.
+# - [On `wgmma`](../hopper/ladder.ipynb) the products are faster, so the extra steps would weigh more. We have not timed that layer.
 # - The quantizer is the plainest. Methods that move outliers from the input into the weights are not tried.
 # - The errors come from NumPy. A test on the GPU holds its model of FP16 sums against the kernel.
 # - An FP16 sum can also overflow, at 65504, which these layers do not reach.

@@ -2,7 +2,7 @@
 # # Replicating the L4 sweep
 #
 # Borowski and Osinski found that on an L4, hand-written PTX ties with WMMA in FP16 and beats it in INT8
-# and INT4. On an H100 their INT8 winner is {glue:text}`int8_gain` times as fast as WMMA and their INT4 winner
+# and INT4. On an H100, our replica of their INT8 winner is {glue:text}`int8_gain` times as fast as WMMA and that of their INT4 winner
 # {glue:text}`int4_gain` times, although that card has no INT4 instruction at all.
 #
 # ```{glue} ratios
@@ -45,7 +45,7 @@ loops = codes.main_loops()
 # %% [markdown]
 # ## The question, and a prediction
 #
-# CUDA offers two ways to the tensor cores. *WMMA* is a C++ interface: it loads, multiplies and stores
+# On an L4, CUDA offers two ways to the tensor cores. *WMMA* is a C++ interface: it loads, multiplies and stores
 # whole tiles, and hides which thread holds what. *PTX* means writing the instructions yourself, `ldmatrix`
 # to load and `mma.sync` to multiply. Is the extra work worth it?
 #
@@ -60,7 +60,7 @@ loops = codes.main_loops()
 # It copies the next
 # slices of A and B into its own part of shared memory, multiplies the ones that it has, and waits.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the skeleton", "code_prompt_hide": "Hide the skeleton"}
 source("kernels/gemm/paper.cuh", "Paper")
 source("kernels/gemm/paper_fragments.cuh", "ByWmma", "ByPtx")
 
@@ -97,7 +97,7 @@ VARIANTS = {
     "int4_k64_trans_async": "control: B transposed, cp.async",
 }
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show each variant's switches", "code_prompt_hide": "Hide each variant's switches"}
 source("kernels/gemm/paper.cu")
 source("kernels/gemm/dp4a.cu")
 
@@ -108,7 +108,7 @@ source("kernels/gemm/dp4a.cu")
 # must be exact at every size, and FP16 ones within [a bound](../guide/gemm.md#the-bounds). To keep the
 # reference quick, the four problems share B's values, and have the rows of A in different orders.
 
-# %%
+# %% tags=["hide-input"]
 RANGES = {"fp16": "±0.05", "int8": "-128 to 127", "int4": "-7 to 7"}
 
 
@@ -140,6 +140,7 @@ def make(precision, n):
     return batched(precision, a, b), answers
 
 
+# %%
 cases = [
     Case(
         f"{precision} {n}",
@@ -163,11 +164,11 @@ COUNTED = ["instructions", "occupancy_pct", "l1_hit_pct", "wasted_sectors_pct"]
 l4 = chapter.published("l4", ["variant", "n", "ms", *COUNTED, "divergent_branches_a_scheduler"])
 
 # %% [markdown]
-# The paper timed its launches under the profiler, at the L4's base clock. So we compare each kernel's speed
-# over that of WMMA on the same card, and never times.
+# The paper timed its launches under the profiler, at the L4's base clock. So between cards we never compare times, but
+# each kernel's speed over that of WMMA, as in the opening figure. Here are our own times.
 
 
-# %%
+# %% tags=["hide-input"]
 def milliseconds(run):
     times = {n: {v: run.us(f"{v[:4]} {n}", v) / 1000 for v in VARIANTS} for n in SIZES}
     return pd.DataFrame(times)
@@ -203,7 +204,7 @@ show(fig, caption, source=[l4, *runs], key="ratios")
 glue("int8_gain", ratios[runs.book.label][4096]["int8_ptx_mma_k32"], ".1f")
 glue("int4_gain", ratios[runs.book.label][4096]["int4_ptx_mma_k64"], ".1f")
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 for run in runs:
     spread = run.table["spread"].groupby("contender").max()
     times = milliseconds(run).rename(columns="N = {}".format).assign(**{"widest spread": spread})
@@ -215,7 +216,7 @@ for run in runs:
         formats={"widest spread": ".1%"} | dict.fromkeys(times.columns[:-1], ".4g"),
     )
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the ratios at every size", "code_prompt_hide": "Hide the ratios at every size"}
 for (label, ratio), origin in zip(ratios.items(), [l4, *runs], strict=True):
     table(ratio, f"{label}: speed over that of WMMA, for each N.", source=origin, formats=".2f")
 
@@ -226,7 +227,7 @@ for (label, ratio), origin in zip(ratios.items(), [l4, *runs], strict=True):
 # bytes in which memory is served, and one is wasted if a warp asks for more sectors than its bytes need.
 # A branch is *divergent* if a warp's lanes go different ways.
 
-# %%
+# %% tags=["hide-input"]
 METRICS = [
     "smsp__inst_executed.sum",
     "sm__warps_active.avg.pct_of_peak_sustained_active",
@@ -240,8 +241,6 @@ calls = [
     Call(v, functools.partial(paper.run, v), functools.partial(inputs, v[:4])) for v in VARIANTS
 ]
 counters = chapter.counters("counters", calls, METRICS)
-
-# %% tags=["hide-input"]
 HEADS = [
     "instructions, millions",
     "occupancy, %",
@@ -269,7 +268,9 @@ for profile in counters:
         for frame in (counted(profile), theirs)
     )
     table(
-        ours + " / " + cited, f"Counters at N = 2048: {profile.label} / L4.", source=[profile, l4]
+        ours + " / " + cited,
+        f"Counters at N = 2048. Each cell has ours on {profile.label}, and then the L4's.",
+        source=[profile, l4],
     )
 
 # %% [markdown]
@@ -320,7 +321,8 @@ emulated = observed(
 )
 
 # %% [markdown]
-# So the H100's INT4 times are those of that routine. The best of them is slower than the best in INT8,
+# So the H100's INT4 times are those of that routine. At N = 4096 the best of them is slower than the best in
+# INT8,
 # where on the L4 it is about twice as fast.
 #
 # ## Which conclusions travel
@@ -332,6 +334,7 @@ QUESTIONS = {
     "INT8: k32 over WMMA": ("int8_ptx_mma_k32", "int8_wmma"),
     "INT8: three stages over two": ("int8_ptx_3stage", "int8_ptx_mma_k16"),
     "INT4: k64 over WMMA": ("int4_ptx_mma_k64", "int4_wmma"),
+    "INT4: three stages over two": ("int4_ptx_3stage", "int4_ptx_mma_k64"),
     "INT4: past L1 over through it": ("int4_k64_cg", "int4_ptx_mma_k64"),
     "INT4 k64 over INT8 k32": ("int4_ptx_mma_k64", "int8_ptx_mma_k32"),
 }
@@ -378,8 +381,8 @@ hypothesis(
 )
 
 # %% [markdown]
-# The prediction held in part. The FP16 tie and the INT8 gain carry over, and in INT4 only the winner does. But
-# INT8's third stage changes sides: it costs the L4 and helps the H100.
+# The prediction held in part. The FP16 tie and the INT8 gain carry over, and in INT4 PTX wins by half as much. But
+# the third stage changes sides: in both integer types, at this size, it costs the L4 and helps the H100.
 #
 # ## Limits
 #
