@@ -90,7 +90,7 @@ source("kernels/decode/cache.cuh", "Tile")
 # A batch has too few heads to fill a GPU. So each sequence is *split* among thread blocks, and a second small
 # kernel joins their partial results, in a fixed order.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernel", "code_prompt_hide": "Hide the kernel"}
 source("kernels/decode/attend.cuh", "Attention", "Merged", "attend")
 
 
@@ -181,7 +181,7 @@ observed(
 )
 
 # %% [markdown]
-# So the prediction holds for a large cache only.
+# So the prediction nearly holds for the largest cache, and fails for a small one.
 
 # %% tags=["hide-input"]
 hypothesis(
@@ -216,7 +216,7 @@ cosines = pd.Series({name: cosine(decoded(*round(k, v)), exact) for name, round 
 # documentation. The model's weights stayed exact. *Perplexity* is the model's surprise at the text, and
 # *KL divergence* is how far its predictions moved. Lower is better in both.
 
-# %%
+# %% tags=["hide-input"]
 scores = chapter.results("cache", ["recipe", "topic", "loss", "kl"])
 model = by_recipe(scores).reindex(["exact", *CACHES]).rename_axis(None)
 model.insert(0, "cosine, one layer", cosines)

@@ -2,7 +2,8 @@
 # # The GEMV ladder
 #
 # On an H100, `decode.linear` multiplies one token by a large NVFP4 layer at {glue:text}`of_read` of the speed of only
-# reading it, which is {glue:text}`of_sheet` of the data sheet's bandwidth. So FP4 has no ceiling at 70%. At one token it is {glue:text}`least` to {glue:text}`most` times as fast as
+# reading it, which is {glue:text}`of_sheet` of the data sheet's bandwidth. That is well past the ceiling of 70% that has been reported for FP4.
+# At one token it is {glue:text}`least` to {glue:text}`most` times as fast as
 # Humming, vLLM's kernel. Two things get it there: few instructions for each weight, and many loads in flight.
 #
 # ```{glue} rungs
@@ -87,6 +88,7 @@ case = product_case("mxfp4", 1, rows, columns, [*(rung(f"gemv_{r}", r) for r in 
 runs = chapter.measure("ladder", [case])
 
 
+# %% tags=["hide-input"]
 def per_word(code, name):
     """Instructions in the main loop for each word. A trip of any rung takes 16 words a lane."""
     return code.count(f"gemv_{name}") / 16
@@ -104,7 +106,7 @@ colours = ["step"] * 5 + ["ours"] + ["peer"] * 3 + ["muted"]
 counts = pd.Series({label: per_word(hopper, name) for name, label in LABELS.items()})
 fig, axes = figure(len(runs) // 2 + 1, 2, height=3.6, sharey=True)
 bars(axes[0, 0], counts, colours, format_spec=".1f", gaps="")
-axes[0, 0].set(title="sm_90a", xlabel="instructions for eight weights")
+axes[0, 0].set(title="counted in the SASS", xlabel="instructions for eight weights")
 for ax, run in zip(axes.flat[1:], runs, strict=False):
     bars(ax, run.case(case.name)["gbps"].reindex(list(LABELS)).rename(LABELS), colours)
     ax.set(title=run.label, xlabel="GB/s of FP4")
@@ -137,7 +139,7 @@ def show_step(name, watch, within=loops):
 # %% tags=["remove-input"]
 source("kernels/decode/dots.cuh", "SharedTable", "RegisterTable")
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the loop", "code_prompt_hide": "Hide the loop"}
 source("kernels/decode/gemv.cuh", "gemv")
 
 # %% tags=["remove-input"]
@@ -198,7 +200,7 @@ source("kernels/decode/unpack.cuh")
 # The tensor cores do all the multiplying and adding, and `x` keeps its 16 bits. The weights are the MMA's first
 # operand, of 16 rows, and `x` is the second, of 8 columns. So eight tokens take the same instructions as one.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernel", "code_prompt_hide": "Hide the kernel"}
 source("kernels/decode/unpacking.cuh", "Unpacking")
 source("kernels/decode/linear.cuh", "Layer", "Linear")
 
@@ -215,7 +217,7 @@ observed(
 # %% [markdown]
 # ## Rung 5: split K
 #
-# Rung 4 has half the first rung's instructions, and is the slowest so far. Memory answers after most of a microsecond, so at 3 TB/s megabytes must be on their way at all times. With one
+# Rung 4 has about half the first rung's instructions, and is the slowest so far. Memory answers after most of a microsecond, so at 3 TB/s megabytes must be on their way at all times. With one
 # warp to 16 rows, a layer has only a few warps for each SM. So four warps share those rows, and each takes a
 # part of K. They add their sums in shared memory, in a fixed order, and every run gives the same bits. The loop
 # is the same, and only the kernel's end changes.
@@ -274,7 +276,7 @@ SHAPES = [
     ("mxfp4", 1, 28672, 8192),
     ("nvfp4", 1, 28672, 8192),
 ]
-KNOBS = [
+KNOBS = [  # tiles, warps, loads, blocks
     (1, 4, 3, 5),
     (1, 8, 2, 2),
     (1, 8, 4, 2),
@@ -340,8 +342,8 @@ observed(
 )
 
 # %% [markdown]
-# The prediction was too simple. Staying within the budget is needed, and is not enough: rungs 3 and 4 stay within
-# it, and only split K and overlap bring them near `read`. So the ceiling is no property of FP4, but we cannot say
+# The prediction needs both of its halves. Rung 4 stays within the budget and is slow, until split K and overlap keep
+# enough loads in flight. So the ceiling is no property of FP4, but we cannot say
 # what holds imp's kernel to it, on another card.
 
 # %% tags=["hide-input"]
@@ -357,8 +359,9 @@ hypothesis(
 # SM120's [block-scaled MMA](../attention/inside.ipynb) takes codes and scales as they are. The same loop around
 # that instruction has nothing left to do but load. The price is that `x` must be FP4 too. Other GPUs run it
 # through the instruction's *twin*, our emulation of it, which unpacks both operands, so their times say nothing about SM120's.
+# We have no such card: the native code is **compiled and inspected, and has not run**.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the block-scaled product", "code_prompt_hide": "Hide the block-scaled product"}
 source("kernels/decode/scaled.cu", "BlockScaled")
 
 # %%

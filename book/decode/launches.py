@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Launches before bytes
 #
-# In a CUDA graph, an 8B model with FP4 weights writes {glue:text}`fp4_graph` tokens a second on an H100, against
-# {glue:text}`bf16_graph` in bfloat16. Launched one kernel at a time from Python, it writes {glue:text}`fp4_eager`,
-# against {glue:text}`bf16_eager`. Until the graph is on, the host sets the pace, however fast the kernel is.
+# In a CUDA graph, a model of 8B random FP4 weights writes {glue:text}`fp4_graph` tokens a second on an H100, against
+# {glue:text}`bf16_graph` in bfloat16. Launched *eagerly*, one kernel at a time from Python, it writes {glue:text}`fp4_eager` in FP4
+# and {glue:text}`bf16_eager` in bfloat16. Until the graph is on, the host sets the pace, however fast the kernel is.
 #
 # ```{glue} tokens
 # ```
@@ -61,7 +61,7 @@ def predicted(weights, launch_us):
 
 # %% tags=["remove-input"]
 fig, [[ax]] = figure(height=3)
-cost = np.geomspace(1, 100, 200)
+cost = np.geomspace(1, 200, 200)
 for weights, colour in [("MXFP4", "ours"), ("bfloat16", "peer")]:
     style = "-" if weights == "MXFP4" else "--"
     ax.plot(cost, predicted(weights, cost), style, color=COLOURS[colour], label=weights)
@@ -93,7 +93,7 @@ observed(
 # norms, rotary positions, a gate, and a step of attention over [the FP4 cache](cache.ipynb). The lengths and the
 # last token stay on the GPU, so one graph serves every position.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the model", "code_prompt_hide": "Hide the model"}
 source("warpbook/decode/stack.py")
 
 # %% [markdown]
@@ -113,13 +113,14 @@ KERNELS = {  # how it copies the weights, and how it multiplies
 }
 
 # %% [markdown]
-# Each writes eight tokens, in three ways. With a *round trip*, the host reads each token and sends it back, as
-# a server does that samples or checks for the end on the CPU.
+# Each writes eight tokens, in three ways: eagerly, by a graph, and by a graph with a *round trip*. There the host reads each
+# token and sends it back, as a server does that samples or checks for the end on the CPU.
 
 # %%
 TOKENS, WAYS = 8, ["eager", "graph", "round trip"]
 
 
+# %% tags=["hide-input"]
 class Writer:
     def __init__(self, shape, kernel):
         self.model = Stack(shape, *KERNELS[kernel], context, room=TOKENS)
@@ -150,7 +151,7 @@ class Writer:
 # with the same logits as a first eager run, bit for bit, and the three kernels must agree on the first token's.
 
 
-# %%
+# %% tags=["hide-input"]
 def case(layers):
     writers = {}
 
@@ -172,15 +173,17 @@ def case(layers):
     )
 
 
+# %%
 DEPTHS = [4, 32]
 cases = [case(layers) for layers in DEPTHS]
 runs = chapter.measure("stack", cases)
 
 # %% tags=["hide-input"]
+NAMES = {"bf16": "bfloat16", "fp4 table": "FP4, first rung", "fp4": "FP4, last rung"}
 for run in runs:
     times = {
         way: {
-            (f"{n} layers", k): run.us(c.name, f"{k}, {way}") / TOKENS
+            (f"{n} layers", NAMES[k]): run.us(c.name, f"{k}, {way}") / TOKENS
             for n, c in zip(DEPTHS, cases, strict=True)
             for k in KERNELS
         }
@@ -194,7 +197,12 @@ for run in runs:
         "eager µs a launch": times["eager"] / launches,
     }
     formats = dict.fromkeys(WAYS, ",.0f") | dict(zip(more, [".0%", ".0%", ".1f"], strict=True))
-    table((1e6 / times).assign(**more), "Tokens a second.", source=run, formats=formats)
+    table(
+        (1e6 / times).assign(**more),
+        "The first three columns are tokens a second.",
+        source=run,
+        formats=formats,
+    )
 
 
 # %% tags=["remove-cell"]
@@ -203,7 +211,6 @@ def rate(run, kernel, way):
     return TOKENS * 1e6 / run.us(cases[-1].name, f"{kernel}, {way}")
 
 
-NAMES = {"bf16": "bfloat16", "fp4 table": "FP4, first rung", "fp4": "FP4, last rung"}
 deep = [run for run in runs if run is runs.book or rate(run, "fp4", "graph") > 0]
 fig, axes = figure(len(deep), 3, height=1.9, sharex=True, sharey=True)
 for run, panels in zip(deep, axes, strict=True):
@@ -211,7 +218,12 @@ for run, panels in zip(deep, axes, strict=True):
         rates = pd.Series({label: rate(run, k, way) for k, label in NAMES.items()})
         bars(ax, rates, ["peer", "step", "ours"])
         ax.set(title=way, xlabel="tokens a second")
-show(fig, "One sequence through 32 layers.", source=deep, key="tokens")
+show(
+    fig,
+    "One sequence through 32 layers. The rungs are those of the GEMV ladder.",
+    source=deep,
+    key="tokens",
+)
 for kernel in ("bf16", "fp4"):
     for way in ("eager", "graph"):
         glue(f"{kernel}_{way}", rate(runs.book, kernel, way), ",.0f")
@@ -223,9 +235,9 @@ glue(
 )
 
 # %% [markdown]
-# Launched eagerly, the best kernel is the slowest. The GPU waits in every row, and what differs is the Python: the
+# Launched eagerly, the best kernel ties with bfloat16, and loses to the first rung. The GPU waits in every row, and what differs is the Python: the
 # first rung is called bare, while the other two check their arguments and choose a kernel at every call. Launches
-# come first on this host. One that needed under {glue:text}`fast_enough` µs for each would keep up with the graph.
+# come first on this host. A host that needed under {glue:text}`fast_enough` µs for each would keep up with the graph.
 
 # %% tags=["hide-input"]
 observed(

@@ -58,7 +58,7 @@ IMP = "The imp inference engine, on an RTX 5090,"
 # that is bound by memory needs bytes in flight, from many warps or from many loads in each. So we predict that
 # a rule matters only where it changes their product.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the changes", "code_prompt_hide": "Hide the changes"}
 source("kernels/decode/rules.cu")
 
 # %%
@@ -96,7 +96,7 @@ runs = chapter.measure("rules", [gemv, cache, *shallow.values()])
 # is no effect.
 
 
-# %%
+# %% tags=["hide-input"]
 def verdict(run, case, before, after, low, high):
     """The gain in speed, held against a rule that puts it between `low` and `high`."""
     times = run.case(case.name).reindex([before, after])
@@ -112,7 +112,6 @@ def verdict(run, case, before, after, low, high):
     return gain, "the same way, by another amount" if same_way else "does not hold"
 
 
-# %% tags=["hide-input"]
 def judge(trials, caption, case=gemv):
     """`trials` has, for each label, the two kernels and what the rule says of the second."""
     for run in runs:
@@ -265,7 +264,7 @@ observed(
 bounded = {"(128)": BOUNDS[1], "(128, 1)": BASE, "(128, 12)": BOUNDS[2]}
 judge(
     {label: (BOUNDS[0], name, -0.2, -0.045) for label, name in bounded.items()},
-    "Three forms of __launch_bounds__, against none.",
+    "Three forms of __launch_bounds__, against none. The rule is that they cost time.",
 )
 observed(
     "launch-bounds-need-not-cost",
@@ -308,18 +307,21 @@ judge(
 )
 
 # %% [markdown]
-# ## Does `__ldcs` help the cache, and not the weights?
+# ## Does `__ldcs` help the KV cache, and not the weights?
 #
-# `__ldcs` marks a load's bytes as the first to be evicted (`.EF`). That can help only if something else in the caches
+# `__ldcs` marks a load's bytes as the first to be evicted (`.EF`). That can help only if something else in L1 or L2
 # is worth keeping.
 
 # %% tags=["remove-input"]
 sass_diff(loops, BASE, "rule_ldcs_weights", ["LDG.128", "LDG.EF"], only_watched=True)
-judge({"on weights": (BASE, "rule_ldcs_weights", 0, 0)}, "__ldcs, against plain loads.")
+judge(
+    {"on weights": (BASE, "rule_ldcs_weights", 0, 0)},
+    "__ldcs, against plain loads. The rule is that nothing changes.",
+)
 sass_diff(loops, "rule_plain_cache", "rule_ldcs_cache", ["LDG.128", "LDG.EF"], only_watched=True)
 judge(
     {"on the cache": ("rule_plain_cache", "rule_ldcs_cache", 0.02, 0.04)},
-    "The same, in attention.",
+    "The same, on attention's KV cache. The rule is that it gains a little.",
     cache,
 )
 observed(
@@ -414,8 +416,8 @@ hypothesis(
 sass_diff(codes, BASE, "rule_dp4a_by_k", ["SHFL", "STS", "BAR", "LDS"], only_watched=True)
 words = {label: trip.count(pair[0]) / 16 for label, pair in TEAMS.items()}  # 16 to a trip
 judge(
-    {f"{label}: {words[label]:.0f}": (*pair, 0.01, np.inf) for label, pair in TEAMS.items()},
-    "K-parallel against row-parallel, with sm_90a's instructions for eight weights. The rule on trial is that K-parallel is faster.",
+    {f"{label} ({words[label]:.0f})": (*pair, 0.01, np.inf) for label, pair in TEAMS.items()},
+    "K-parallel against row-parallel. In brackets are sm_90a's instructions for eight weights. The rule on trial is that K-parallel is faster.",
 )
 observed(
     "dear-unpacking-does-not-favour-k",
@@ -436,8 +438,8 @@ observed(
 # %% [markdown]
 # ## What the trials say
 #
-# Our prediction half held. The largest gains came from gathering the loads. But the changes that lost most had spilled, which it
-# did not foresee. Look for both in the SASS before you trust a rule.
+# Our prediction half held. The largest gains came from gathering the loads. But two of the three largest losses came
+# with spills, which it did not foresee. Look for both in the SASS before you trust a rule.
 #
 # ## Limits
 #
