@@ -53,6 +53,7 @@ SCHEMES = {f"mxfp4 {rule}": {"format": "mxfp4", "scale_rule": rule} for rule in 
 SCHEMES["nvfp4"] = {"format": "nvfp4"}
 
 
+# %% tags=["hide-input"]
 def describe(x):
     exact = x.astype(np.float64)
     with np.errstate(all="ignore"):  # a tensor of zeros, or one with NaN, has no relative error
@@ -71,8 +72,6 @@ def errors_of(named):
 sample = chapter.tensors("smollm2-135m")
 chosen = chapter.tensors("smollm2-135m", file=tensors)
 errors = errors_of(chosen)
-
-# %% tags=["hide-input"]
 origin = (
     "up to eight tensors of your file, and at most 4 Mi values of each"
     if tensors
@@ -120,7 +119,7 @@ observed(
 # Five tensors could be luck. A script repeated the measurement for each linear layer of the model, and
 # noted how far each one's MXFP4 scales range, in powers of two.
 
-# %%
+# %% tags=["hide-input"]
 layers = chapter.results("weights", ["tensor", *SCHEMES, "span"])
 spread = layers.table[list(SCHEMES)].agg(["min", "median", "max"]).T
 table(
@@ -129,8 +128,6 @@ table(
     source=layers,
     formats=".1%",
 )
-
-# %% tags=["hide-input"]
 observed(
     "even-wins-on-every-weight",
     "even has less error than any other MXFP4 rule on every weight matrix of the model.",
@@ -159,7 +156,7 @@ observed(
 # *Perplexity* says how well the model predicts that text. *KL divergence* says how far its predictions
 # have moved from those of the original model, right or wrong. Lower is better for both.
 
-# %%
+# %% tags=["hide-input"]
 scores = chapter.results("perplexity", ["scheme", "topic", "loss", "kl"])
 by_scheme = scores.table.groupby("scheme")
 model = pd.DataFrame(
@@ -169,11 +166,10 @@ model = pd.DataFrame(
         "standard error of KL": by_scheme["kl"].sem(),
     }
 ).reindex(["original", *SCHEMES])
-
-# %% tags=["hide-input"]
 formats = {"perplexity": ".2f", "KL, nats a token": ".3f", "standard error of KL": ".3f"}
 table(model, "The standard error is over the topics.", source=scores, formats=formats)
 
+# %% tags=["remove-cell"]
 fig, [axes] = figure(1, 2, height=2.4, sharey=True)
 for ax, column in zip(axes, ["perplexity", "KL, nats a token"], strict=True):
     bars(ax, model[column], ["muted", *["step"] * 4, "ours"], format_spec=formats[column])
@@ -189,6 +185,7 @@ for scheme in ("original", "mxfp4 floor", "mxfp4 even", "nvfp4"):
 glue("topics", scores.table["topic"].nunique())
 
 
+# %% tags=["hide-input"]
 def kl_ratio(scheme, other):
     def ratio(results):
         kl = results.table.groupby("scheme")["kl"].mean()
@@ -225,7 +222,7 @@ inferred(
 # is also a passed check.
 
 
-# %%
+# %% tags=["hide-input"]
 def as_case(name, x, format):
     def run(values):
         q = fp4.quantize(values, format)

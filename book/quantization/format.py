@@ -85,9 +85,9 @@ print("scale:", q.scales[0], "\ncodes:", q.data.tobytes().hex(" "))
 
 # %% [markdown]
 # The largest magnitude in the block, *amax*, picks the scale, and everything else lives with it. One
-# outlier stretches the grid, and the small values around it fall to zero.
+# outlier stretches the grid, and the small values around it fall to zero, as on the right of the opening figure.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-cell"]
 with_outlier = np.where(np.arange(32) == 20, 18, x).astype(np.float32)
 fig, [axes] = figure(1, 2, height=3.1)
 for ax, values, title in zip(axes, (x, with_outlier), ("A block", "With one outlier"), strict=True):
@@ -109,9 +109,10 @@ show(
     key="block",
 )
 
+# %% tags=["hide-input"]
 observed(
     "an-outlier-flushes-its-block",
-    "In this block, one outlier sends more than half of the values to zero.",
+    "In the figure's block, one outlier sends more than half of the values to zero.",
     np.mean(round_trip(with_outlier) == 0),
     at_least=0.51,
 )
@@ -161,7 +162,11 @@ for ax, rule in zip(axes, RULES, strict=True):
     ax.set(title=rule, xlabel="m", xticks=[1, 1.5, 2], ylim=(0, None))
 axes[0].set_ylabel("relative error")
 axes[0].yaxis.set_major_formatter("{x:.0%}")
-show(fig, "Each rule follows one of two curves: clipping, or a coarser grid.", source=NUMPY)
+show(
+    fig,
+    "The error against amax's mantissa m. Each rule follows one of two curves: clipping, or a coarser grid.",
+    source=NUMPY,
+)
 table(
     overall.to_frame("relative error"), "Over standard normal values.", source=NUMPY, formats=".1%"
 )

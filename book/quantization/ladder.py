@@ -74,7 +74,7 @@ hopper = codes.about("sm_90a")
 # here is always MXFP4's; CUDA's is a *thread block*.)
 
 
-# %%
+# %% tags=["hide-input"]
 def rung(name, file, lanes):
     def run(x):
         view = View.of(x)
@@ -93,6 +93,7 @@ def quantize(x, *format, **options):
     return q.data, q.scales
 
 
+# %%
 numba = rung("numba", "first.py", lanes=1)
 lanes = {"thread": 1, "warp": 32, "wide": 4, "branchfree": 4}
 rungs = [rung(name, "ladder.cu", count) for name, count in lanes.items()]
@@ -104,7 +105,7 @@ rivals = [peers.EAGER, peers.COMPILED_PLAIN, peers.COMPILED, peers.TRITON]
 # before it is timed; the [method](../guide/method.md) has the rest.
 
 
-# %%
+# %% tags=["hide-input"]
 def normal(n, dtype):
     return np.random.default_rng().standard_normal((n, n), np.float32).astype(dtype)
 
@@ -117,6 +118,7 @@ def case(name, draw, contenders, answer=quantize, input="standard normal", **opt
     return Case(name, make, contenders, input=input, **options)
 
 
+# %%
 cases = [
     case(
         f"mxfp4 {kind} {n}x{n}",
@@ -131,12 +133,12 @@ runs = chapter.measure("ladder", cases)
 
 # %% tags=["remove-cell"]
 LABELS = {
-    "numba": "1  numba-cuda",
-    "thread": "2  a thread a block",
-    "warp": "3  a warp a block",
-    "wide": "4  wide loads",
-    "branchfree": "5  no branches",
-    "warpbook": "6  tuned: fp4.quantize",
+    "numba": "1. numba-cuda",
+    "thread": "2. a thread a block",
+    "warp": "3. a warp a block",
+    "wide": "4. wide loads",
+    "branchfree": "5. no branches",
+    "warpbook": "6. tuned: fp4.quantize",
     "torch eager": "PyTorch, eager",
     "torch.compile plain": "torch.compile, plain",
     "torch.compile": "torch.compile, tuned",
@@ -405,6 +407,8 @@ settings = [
     turned("512 threads", threads=512),
 ]
 knobs = chapter.measure("knobs", [case(BF16, lambda: normal(size, "bfloat16"), settings)])
+
+# %% tags=["remove-input"]
 shares = {run.label: {s.name: run.speedup(BF16, s.name, "read") for s in settings} for run in knobs}
 table(pd.DataFrame(shares), f"Share of the ceiling, {BF16}.", source=knobs, formats=".1%")
 
@@ -428,13 +432,13 @@ observed(
 # tile, warps, packing and cache hint are tuned for each case. `torch.compile` appears twice: once on
 # the code that one would write first, and once on code arranged so that it fuses into a single kernel.
 
-# %% tags=["hide-cell"]
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the peers", "code_prompt_hide": "Hide the peers"}
 source("warpbook/measure/peers/mxfp4_torch.py", "plain", "paired")
 source("warpbook/measure/peers/mxfp4_triton.py", "kernel")
 
-# %%
+# %% tags=["hide-input"]
 lead = {
-    (run.label, c.name): {r.name: run.speedup(c.name, "warpbook", r.name) for r in rivals}
+    (run.label, c.name): {LABELS[r.name]: run.speedup(c.name, "warpbook", r.name) for r in rivals}
     for run in runs
     for c in cases
 }
@@ -444,8 +448,6 @@ table(
     source=runs,
     formats=".3f",
 )
-
-# %% tags=["hide-input"]
 tie = observed(
     "triton-ties-on-f32",
     "From large float32 tensors, fp4.quantize and autotuned Triton are within 1% of each other.",
@@ -482,7 +484,7 @@ inferred(
 # half of the ceiling is all there is to get. Dequantizing has the opposite mix, mostly writes.
 
 
-# %%
+# %% tags=["hide-input"]
 def to_bf16(data, scales):
     return [fp4.dequantize(fp4.Quantized("mxfp4", (size, size), data, scales), "bfloat16")]
 
@@ -497,6 +499,7 @@ def nvfp4(name, **options):
     return case(name, lambda: normal(size, "bfloat16"), [Contender("warpbook", run)], answer=run)
 
 
+# %%
 shape = f"bf16 {size}x{size}"
 others = [
     nvfp4(f"nvfp4 {shape} given scale", tensor_scale=6 / (6 * 448)),
@@ -509,12 +512,12 @@ others = [
     ),
 ]
 formats = chapter.measure("formats", others)
+
+# %% tags=["hide-input"]
 shares = {
     run.label: {c.name: run.speedup(c.name, "warpbook", "read") for c in others} for run in formats
 }
 table(pd.DataFrame(shares), "Share of the ceiling.", source=formats, formats=".1%")
-
-# %% tags=["hide-input"]
 observed(
     "nvfp4-and-back",
     "NVFP4 with a given tensor scale, and dequantizing MXFP4, both reach 85% of the read ceiling.",
@@ -555,6 +558,8 @@ contest = [
     for rows, k in [(1024, 1024), (2048, 2048), (4096, 8192), (8192, 4096)]
 ]
 tensara = chapter.measure("tensara", contest)
+
+# %% tags=["hide-input"]
 cited = chapter.published("tensara", ["entry", "gpu", "score_us"])
 
 times = pd.concat(
