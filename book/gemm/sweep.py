@@ -381,7 +381,7 @@ hypothesis(
 )
 
 # %% [markdown]
-# The prediction held in part. The FP16 tie and the INT8 gain carry over, and in INT4 PTX wins by half as much. But
+# The prediction held in part. The FP16 tie and the INT8 gain carry over, and in INT4 PTX still wins, though by much less. But
 # the third stage changes sides: in both integer types, at this size, it costs the L4 and helps the H100.
 #
 # ## Limits

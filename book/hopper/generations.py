@@ -102,7 +102,7 @@ listing(loops, "hopper_specialised")
 listing(codes.loops_with("UTMALDG"), "hopper_specialised")
 observed(
     "consumers-touch-no-operand",
-    "The consumers' loop has four HGMMA and one wait for them, and no barrier of threads. It neither loads nor stores in shared or global memory.",
+    "The consumers' loop has four HGMMA and one wait for them. It has no barrier of threads, and no load or store instruction for shared or global memory.",
     lambda code: (
         [
             code.count("hopper_specialised", *m.split())
