@@ -1,7 +1,9 @@
 """Where the book, its kernels and its data are, in a checkout or in an installed wheel."""
 
+import contextlib
 import os
-import uuid
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -28,10 +30,18 @@ def cache_dir() -> Path:
 
 def write_whole(path: Path, content: str | bytes) -> None:
     """Write aside and rename, so that a reader finds the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
+    with staged(path) as aside:
         aside.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to make a file or a folder, which becomes `path` if nothing goes wrong.
+
+    What a killed process leaves is in a folder named .*_cache, which readers and .gitignore skip.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", suffix="_cache", dir=path.parent) as folder:
+        aside = Path(folder, path.name)
+        yield aside
         aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)

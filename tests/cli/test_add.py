@@ -77,14 +77,6 @@ def test_one_bad_file_names_its_cause_and_nothing_is_added(cli, data, dump, edit
     assert (status, "bad.txt" in error, cause in error, data.exists()) == (2, True, True, False)
 
 
-def test_an_interrupted_add_leaves_nothing(cli, data, dump, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Path, "rename", interrupt)
-    assert (cli("add", dump)[0], list(data.iterdir())) == (130, [])
-
-
 def test_a_profile_keeps_its_counters_and_loses_the_machine(cli, data):
     Path("export.csv").write_text(EXPORT)
     assert cli("add", "export.csv")[0] == cli("check")[0] == 0

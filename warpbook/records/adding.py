@@ -3,8 +3,6 @@
 import hashlib
 import itertools
 import re
-import shutil
-import uuid
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -78,15 +76,11 @@ def store(root: Path, contribution: Contribution) -> bool:
     folder = root / origins.CONTRIBUTED / contribution.id
     if folder.exists():
         return False
-    aside = folder.with_name(f".{uuid.uuid4().hex}")
     date = today()
-    try:
+    with paths.staged(folder) as aside:
         for name, text in contribution.files.items():
             whole = dumps.dated(text) if name.endswith(".sass") else text.replace(_TODAY, date)
             paths.write_whole(aside / name, whole)
-        aside.rename(folder)
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
     return True
 
 
