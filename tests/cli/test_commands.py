@@ -117,6 +117,16 @@ def test_record_takes_one_chapter_and_the_parameters_of_its_study(toy_book, cli,
     assert (home.parent / "parameters.txt").read_text() == "(3, '')"
 
 
+def test_record_dumps_a_study_once_for_all_its_chapters(cli, monkeypatch, tmp_path):
+    dumped = []
+    monkeypatch.setattr(rerun, "record_dumps", lambda study, *_: dumped.append(study))
+    names = "sass/fma", "gemm", "sass/add", "gemm/layer", "sass/fma"
+    assert cli("record", *names, "--sass-only", "--data", tmp_path)[0] == 0
+    assert [study.name for study in dumped] == ["sass", "gemm"]
+    assert [chapter.stem for chapter in dumped[0].chapters] == ["add", "fma"]
+    assert dumped[1] == find_study("gemm")
+
+
 def test_record_never_trades_a_time_for_a_gap(toy_book, cli, prepare, row):
     data = toy_book(MEASURES + "1 / 0") / "data"
     old = prepare(row(), row(contender="peer"), root=data)

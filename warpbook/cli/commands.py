@@ -96,9 +96,9 @@ def record(
     from warpbook.cli import summary
     from warpbook.publish import chapters, parameters, rerun
     from warpbook.records import origins
-    from warpbook.records.studies import all_studies, find_part
+    from warpbook.records.studies import all_studies, find_parts
 
-    chosen = [find_part(name) for name in studies] if studies else all_studies()
+    chosen = find_parts(studies) if studies else all_studies()
     target, held_back = origins.writable_data(data), []
     try:
         for study in [] if sass_only else chosen:

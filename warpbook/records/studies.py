@@ -1,6 +1,7 @@
 """What each study is made of and needs, from book/<study>/study.toml."""
 
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,17 @@ def find_part(name: str) -> Study:
     if slash and stem not in chapters:
         raise InputError(f"{whole} has no chapter {stem!r}: choose from {', '.join(chapters)}.")
     return replace(study, chapters=[chapters[stem]]) if slash else study
+
+
+def find_parts(names: Iterable[str]) -> list[Study]:
+    """Each study once, with those of its chapters that are named, in the study's own order."""
+    named: dict[str, list[Path]] = {}
+    for part in map(find_part, names):
+        named.setdefault(part.name, []).extend(part.chapters)
+    return [
+        replace(study, chapters=[c for c in study.chapters if c in named[study.name]])
+        for study in map(find_study, named)
+    ]
 
 
 def kernel_sources() -> dict[str, str]:
