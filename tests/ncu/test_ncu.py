@@ -153,3 +153,34 @@ def test_labels_with_raw_names_inner_tables_and_large_grids():
     rows = long((0, f"Duration ({TIME})", "us", "4.80"), (0, "Grid Size", "", "1,048,576"))
     table = read(rows + '"GPU ID","GPU Name"\n"0","A card"\n')
     assert table[["duration_us", "Grid Size"]].to_numpy().tolist() == [[4.8, 1048576]]
+
+
+@pytest.mark.parametrize(("saved", "arch"), [("9", "sm_90"), ("12", "sm_120"), ("8,6", "sm_86")])
+def test_a_capability_that_a_spreadsheet_saved_keeps_its_architecture(saved, arch):
+    assert read(FORMS["long"].replace('"8.6"', f'"{saved}"'))["arch"][0] == arch
+
+
+def test_an_empty_row_is_not_the_row_of_units():
+    assert read(FORMS["raw"].replace("\n", "\n,,,\n", 1)).equals(read(FORMS["raw"]))
+
+
+def test_text_copied_from_a_web_page_reads_the_same():
+    assert read(FORMS["text"].replace(" ", "\N{NO-BREAK SPACE}")).equals(read(FORMS["text"]))
+
+
+def test_two_decimal_marks_in_one_file_are_refused():
+    with pytest.raises(InputError, match=r"the input, '4\.83' has '\.' for a decimal mark"):
+        read(long((0, "Achieved Occupancy", "%", "31,5"), (0, TIME, "us", "4.83")))
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_source_page_that_a_spreadsheet_saved_keeps_its_counts(delimiter):
+    page = (
+        "Function Name|k|||\nAddress|Source|# Samples|stall_wait|Avg. Threads Executed\n"
+        "0x7f0000100| MOV R1, R2|1,096|1.024|31,5\n0x7f0000110| EXIT|2|0|1,125\n||||\n"
+    ).replace("|", delimiter)
+    table = ncu.read_source(io.BytesIO(page.encode()))
+    values = table[["kernel", "samples", "stall_wait", "Avg. Threads Executed"]]
+    assert values.to_numpy().tolist() == [["k", 1096, 1024, 31.5], ["k", 2, 0, 1.125]]
+    with pytest.raises(InputError, match="It is a source page"):
+        read(page)

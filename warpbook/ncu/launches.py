@@ -11,6 +11,7 @@ from warpbook.errors import InputError
 from warpbook.lines import File, name_of, read_lines
 from warpbook.ncu import values
 from warpbook.ncu.pages import Launch, read_launches
+from warpbook.sass import nsight
 
 MAX_LINES = 2_000_000
 LABELS = ("kernel", "gpu", "arch", "grid", "block")
@@ -37,7 +38,7 @@ def read(file: File) -> pd.DataFrame:
     if len(lines) > MAX_LINES:
         raise InputError(f"{name} has more than {MAX_LINES:,} lines; export fewer launches.")
     try:
-        launches = read_launches(lines)
+        launches = read_launches([line.replace("\N{NO-BREAK SPACE}", " ") for line in lines])
         mark = values.decimal_mark(value for launch in launches for _, _, value in launch.metrics)
         rows = [_row(launch, mark) for launch in launches]
     except InputError as error:
@@ -53,7 +54,7 @@ def why_empty(lines: Sequence[str]) -> str:
     for kind in ("==ERROR==", "==WARNING=="):
         if said := next((line for line in lines if line.startswith(kind)), None):
             return f"Nsight Compute said: {said.removeprefix(kind).strip()[:200]}"
-    if any(re.search(r'Address"?[,\s]++"?Source', line) for line in lines):
+    if any(nsight.HEADER.search(line) for line in lines):
         return "It is a source page, which `ncu.read_source` and `warpbook sass` read."
     return "It is truncated, or is not Nsight Compute's details or raw page."
 
@@ -76,8 +77,8 @@ def _row(launch: Launch, mark: str | None) -> dict[str, object]:
     }
     labels = dict(launch.labels)
     parts = [known.get(f"device__attribute_compute_capability_{p}") for p in ("major", "minor")]
-    capability = labels.get("cc") or "".join(f"{p:.0f}." for p in parts if p is not None)[:-1]
-    if re.fullmatch(r"\d{1,2}[.,]\d", capability):
-        labels["arch"] = "sm_" + re.sub(r"\D", "", capability)
+    capability = labels.get("cc") or ("" if None in parts else "{:.0f}.{:.0f}".format(*parts))
+    if cc := re.fullmatch(r"(\d{1,2})(?:[.,](\d))?", capability):  # a spreadsheet saves 9.0 as 9
+        labels["arch"] = f"sm_{cc[1]}{cc[2] or 0}"
     described = {label: labels.get(label, math.nan) for label in LABELS}
     return {"kernel": labels["kernel"], **common, **described, **metrics}

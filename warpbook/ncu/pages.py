@@ -45,7 +45,7 @@ def read_launches(lines: Sequence[str]) -> list[Launch]:
     for number, line in enumerate(lines):
         if opening := re.match(r'"?ID"?([,;\t])', line):
             return _from_csv(lines, number, opening[1])
-        if line.startswith(('"Line No",', '"Address",')):
+        if re.match(r'"?(?:Line No|Address)"?[,;\t]', line):
             return []  # a source page, which has a "Function Name" too
         if re.match(r'"Process ID",.*"Invocations"', line):
             raise InputError(f"line {number + 1}: {_SUMMARY}")
@@ -74,7 +74,7 @@ def _from_csv(lines: Sequence[str], start: int, delimiter: str) -> list[Launch]:
         cells = _cells(line, delimiter)
         if cells[:1] == ["ID"]:
             header, units, table = cells, [], table + 1
-        elif cells[:1] == [""] and len(cells) == len(header) and not units:
+        elif cells[:1] == [""] and len(cells) == len(header) and not any(units):
             units = cells
         elif len(cells) > 1 and cells[0].isdigit():
             if header[1] == "Process ID" and not cells[1].isdigit():

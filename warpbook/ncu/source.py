@@ -34,14 +34,21 @@ def read_source(file: File) -> pd.DataFrame:
         for line_number, message in kernel.problems:
             raise InputError(f"{name}, line {line_number}: {message}.")
         for instruction, address in zip(kernel.instructions, sorted(page.rows), strict=True):
-            printed = page.rows[address].metrics
-            metrics = {
-                key: values.number(cell, mark, "inst") for key, cell in printed.items() if key
-            }
+            row = page.rows[address]
+            try:
+                metrics = {key: _value(key, cell, mark) for key, cell in row.metrics.items() if key}
+            except InputError as error:
+                raise InputError(f"{name}, line {row.line}: {error}") from None
             samples = next((metrics[key] for key in nsight.SAMPLES if key in metrics), float("nan"))
             labels = launch, page.name, instruction.address, instruction.text
             rows.append({**dict(zip(LABELS, labels, strict=True)), "samples": samples, **metrics})
     return pd.DataFrame(rows)
+
+
+def _value(column: str, cell: str, mark: str | None) -> float:
+    """Samples are counted, so 1,096 of them are never 1.096, whatever the other columns use."""
+    counted = column in nsight.SAMPLES or column.startswith("stall_")
+    return values.number(cell, values.decimal_mark([cell]) if counted else mark, "inst")
 
 
 def _contents(page: nsight.Page) -> object:

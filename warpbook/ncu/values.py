@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from warpbook.errors import InputError
+
 _NUMBER = re.compile(r"(-?\d[\d.,'\s]*+(?:[eE][+-]?\d{1,3})?)\s*+(?:%|[({].*)?")
 _SECONDS = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1.0}
 _TIME = re.compile(r"([nuµμm]?)s(?:ec(?:ond)?s?)?")
@@ -28,8 +30,14 @@ def number(cell: str, mark: str | None, unit: str = "") -> float:
     if not (digits := _digits(cell)):
         return math.nan
     mark = mark or ("," if "." in digits and unit in _WHOLE else ".")
+    grouping = ".,"[mark == "."]
+    if re.fullmatch(rf"-?\d+[{grouping}](?:\d\d?|\d{{4,}})", digits):
+        raise InputError(
+            f"{cell!r} has {grouping!r} for a decimal mark, and other numbers have {mark!r}. "
+            "Export it again, and do not save it from a spreadsheet."
+        )
     try:
-        return float(digits.replace(".,"[mark == "."], "").replace(",", "."))
+        return float(digits.replace(grouping, "").replace(",", "."))
     except ValueError:
         return math.nan
 

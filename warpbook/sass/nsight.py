@@ -12,9 +12,10 @@ Numbered = Iterable[tuple[int, str]]
 
 SAMPLES = ("# Samples", "Warp Stall Sampling (All Samples)", "smsp__pcsamp_sample_count")
 RULE = re.compile(r"-{4,}+(?: ++-++)++\s*+")
+HEADER = re.compile(r'Address[",;\s]++Source')
 _CSV_OPENING = re.compile(
-    r'"?(?:Kernel Name|Function Name|File Path|File Name)"?[,;]'
-    r'|(?:"?(?:#|Line No)"?[,;])?(?:"?Source"?[,;])?"?Address"?[,;]"?Source\b'
+    r'"?(?:Kernel Name|Function Name|File Path|File Name)"?[,;\t]'
+    r'|(?:"?(?:#|Line No)"?[,;\t])?(?:"?Source"?[,;\t])?"?Address"?[,;\t]"?Source\b'
 )
 _TEXT_OPENING = re.compile(r"Kernel Name\s|(?:#\s++)?Address\s++Source\b")
 _TITLE = re.compile(r"(File Path|File Name|Function Name|Kernel Name): ?(.*)")
@@ -102,7 +103,7 @@ def _has_address(cells: list[str], at: int) -> bool:
 def _csv_rows(lines: Numbered) -> Iterator[tuple[int, list[str]]]:
     delimiter = ""
     for number, line in lines:
-        delimiter = delimiter or min(",;", key=lambda mark: (line + ",;").index(mark))
+        delimiter = delimiter or min(",;\t", key=(line + ",;\t").index)
         line = line.rstrip()
         if re.match(r'"\d++","(?!0x)', line):  # CUDA source, whose own quotes are not escaped
             yield number, [line.split('"')[1]]
