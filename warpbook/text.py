@@ -38,10 +38,19 @@ def read_text(path: Path) -> str:
 
 def check_version(version: str | None, where: str) -> None:
     if version != str(FORMAT_VERSION):
+        newer = " A higher number needs a newer Warpbook." if (version or "").isdigit() else ""
         raise InputError(
-            f"{where}: format_version is {version!r}, and this Warpbook reads {FORMAT_VERSION}. "
-            "A higher number needs a newer Warpbook."
+            f"{where}: format_version is {version!r}, and this Warpbook reads {FORMAT_VERSION}."
+            + newer
         )
+
+
+def check_date(date: str) -> None:
+    """A spreadsheet rewrites dates in its own locale, in which 01/02 could be either."""
+    try:
+        datetime.date.fromisoformat(date)
+    except ValueError:
+        raise InputError(f"date is {date!r}; write it like 2026-01-31.") from None
 
 
 def read_table(path: Path, required: Sequence[str]) -> list[tuple[str, dict[str, str]]]:

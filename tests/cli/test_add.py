@@ -97,6 +97,36 @@ def test_a_source_page_is_both_a_dump_and_a_profile(cli, data):
     assert sorted(path.parent.name for path in stored(data)) == ["profiles", "sass"]
 
 
+def test_the_guis_export_is_a_profile_with_a_spreadsheets_delimiter_too(cli, data):
+    Path("gui.csv").write_text("Function Name;k\nCC;9\ngpu__time_duration.sum [us];4,8\n")
+    assert cli("add", "gui.csv")[0] == 0
+    profile = profiles.read_profile(*stored(data))
+    assert (profile.arch, profile.value("k", "duration_us")) == ("sm_90", 4.8)
+
+
+@pytest.mark.parametrize("title", ["sep=,", "My results,,\n,,"])
+def test_a_run_under_a_title_is_not_taken_for_a_dump(cli, data, row, title):
+    runs.write_run(path := Path("run.csv"), [row()])
+    path.write_text(f"{title}\n{path.read_text()}")
+    status, _, error = cli("add", path)
+    assert (status, "no column 'format_version' in its first line" in error) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "launch,kernel,address,instruction,metric,value,profiler,kernels{}0,k,,,samples,1,,{}",
+        "instruction,selector,values,differing,inputs,native,twin{}mma,,1,0,,,{}",
+    ],
+    ids=["profile", "probe"],
+)
+def test_a_date_that_a_spreadsheet_rewrote_is_refused(cli, data, table):
+    columns, cells = ",gpu,arch,driver,compiler,date,format_version\n", ",L4,sm_89,,,1/2/2026,1\n"
+    Path("saved.csv").write_text(table.format(columns, cells))
+    status, _, error = cli("add", "saved.csv")
+    assert (status, "line 2: date is '1/2/2026'" in error) == (2, True)
+
+
 def test_a_run_is_placed_by_its_folder_or_else_by_its_rows(cli, data, row):
     mine = row(
         "add 16 Mi",

@@ -48,6 +48,7 @@ def test_a_spreadsheets_delimiter_reads_the_same(file, delimiter):
         (lambda text: "My results\n" + text, "in its first line"),
         (lambda text: text.replace("p90_us", "p95_us"), "no column 'p90_us'"),
         (lambda text: text.replace(",1\n", ",2\n"), "newer Warpbook"),
+        (lambda text: text + "Total" + "," * 22, "line 4: format_version is ''.* reads 1.$"),
         (lambda text: text.replace("12.5", '"12,5"', 1), "line 2: median_us is '12,5'"),
         (lambda text: text.replace("12.5", "nan", 1), "median_us is 'nan'"),
         (lambda text: text.replace("12.5", "", 1), "needs median_us"),

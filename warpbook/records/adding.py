@@ -16,6 +16,7 @@ from warpbook.errors import InputError, ListingWarning
 from warpbook.lines import read_lines
 from warpbook.records import dumps, origins, probes, profiles, runs
 from warpbook.records.studies import all_studies, kernel_sources
+from warpbook.sass import nsight
 from warpbook.text import table_text, today
 
 MAX_BYTES = 2_000_000  # of one contribution, as stored
@@ -23,6 +24,10 @@ MAX_BYTES = 2_000_000  # of one contribution, as stored
 _TOO_LARGE = f"would take over {MAX_BYTES // 10**6} MB: choose part of it with --kernel or --arch."
 _TODAY = "\0"  # stands for the date until the id, which must not depend on it, is made
 _HEAD_LINES = 2000
+_EXPORT = re.compile(
+    r'(?m)^==(PROF|ERROR)==|^"?(ID|Function Name|Process ID)"?[,;\t]|,\sContext\s\d+,\sStream'
+)
+_OWN_TABLE = re.compile(r"\b(?:format_version|median_us|differing)\b")
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,9 @@ def _add_file(made: Contribution, path: Path, hints: Hints) -> None:
         head = "\n".join(itertools.islice(read_lines(path), _HEAD_LINES))
     except InputError:  # it may be a binary, and if not, reading it as SASS says what is wrong
         head = ""
-    columns = set(re.findall(r"\w+", head.lstrip().partition("\n")[0].lower()))
+    # A table under a title is still a table, and its reader says what is wrong with it.
+    header = next((line for line in head.lower().split("\n") if _OWN_TABLE.search(line)), "")
+    columns = set(re.findall(r"\w+", header))
     if {"contender", "median_us"} <= columns:
         _add_run(made, path, hints)
     elif {"instruction", "differing"} <= columns:
@@ -98,15 +105,12 @@ def _add_file(made: Contribution, path: Path, hints: Hints) -> None:
         made.summary.append(probes.summary(rows))
     elif {"format_version", "metric", "launch"} <= columns:
         _add_rows(made, path, profiles.read_profile(path).table.to_dict("records"), hints)
-    elif re.search(r'Address"?[,;\s]++"?Source', head):
+    elif nsight.HEADER.search(head):
         samples = list(profiles.instruction_rows(ncu.read_source(path), _provenance(hints)))
         _add_dump(made, path, hints)
         if samples:
             _add_rows(made, path, samples, hints)
-    elif re.search(
-        r'(?m)^==(PROF|ERROR)==|^"?ID"?[,;\t]|^Function Name,|^"Process ID",|, Context \d+, Stream',
-        head,
-    ):
+    elif _EXPORT.search(head):
         _add_rows(made, path, profiles.launch_rows(ncu.read(path), _provenance(hints)), hints)
     else:
         _add_dump(made, path, hints)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from warpbook.cuda.compiler import ARCH
 from warpbook.errors import InputError
-from warpbook.text import read_table
+from warpbook.text import check_date, read_table
 
 _COUNTS = ("values", "differing")
 _WORDS = ("inputs", "native", "twin")
@@ -36,6 +36,10 @@ def read_probe(path: Path) -> list[dict[str, str]]:
                 raise InputError(f"{where}: {name} has {len(words)} of {cells['values']} values.")
         if not (cells["instruction"] and cells["gpu"] and ARCH.fullmatch(cells["arch"])):
             raise InputError(f"{where}: it needs an instruction, a gpu, and an arch like sm_120a.")
+        try:
+            check_date(cells["date"])
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
         rows.append({name: cells[name] for name in _COLUMNS})
     return rows
 

@@ -15,7 +15,7 @@ from warpbook.ncu import launches, source
 from warpbook.records import runs
 from warpbook.records.freshness import Freshness, freshness
 from warpbook.records.origins import scrub_row
-from warpbook.text import read_table
+from warpbook.text import check_date, read_table
 
 VALUES = ("launch", "kernel", "address", "instruction", "metric", "value")
 PROVENANCE = ("gpu", "arch", "driver", "profiler", "compiler", "kernels", "date")
@@ -121,6 +121,8 @@ def read_profile(path: Path) -> Profile:
     for where, cells in read_table(path, [*VALUES, *PROVENANCE]):
         try:
             runs.parse_kernels(cells["kernels"])
+            if cells["date"]:
+                check_date(cells["date"])
             launch, value = int(cells["launch"]), float(cells["value"])
             int(cells["address"] or "0", 16)
         except ValueError as error:

@@ -1,6 +1,5 @@
 """Timings: data/runs/<gpu>/<study>/<experiment>.csv, one row a case and contender."""
 
-import datetime
 import math
 import re
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from warpbook.cuda.compiler import ARCH
 from warpbook.errors import InputError
 from warpbook.records.freshness import Freshness, freshness
 from warpbook.records.origins import origins
-from warpbook.text import read_table, write_table
+from warpbook.text import check_date, read_table, write_table
 
 PARTIAL = ".partial.csv"  # the ending of a run whose last cases are still to come
 STATUSES = ("ok", "unsupported", "skipped", "failed")
@@ -130,10 +129,7 @@ def _validate(row: Row) -> Row:
         raise InputError(f"status is {row.status!r}, not one of {', '.join(STATUSES)}.")
     if not ARCH.fullmatch(row.arch):
         raise InputError(f"arch is {row.arch!r}; write it like sm_90a.")
-    try:
-        datetime.date.fromisoformat(row.date)
-    except ValueError:
-        raise InputError(f"date is {row.date!r}; write it like 2026-01-31.") from None
+    check_date(row.date)
     if row.status != "ok":
         if row.median_us is not None:
             raise InputError(f"a row that is {row.status} cannot have a time.")
