@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
 from warpbook import InputError
@@ -17,7 +18,7 @@ def test_npy_in_any_float_and_order(tmp_path, array):
 
 
 def test_a_large_model_is_sampled_and_its_biases_and_integers_left(tmp_path):
-    tensors = {f"w{i}": X.astype("bfloat16") for i in range(9)} | {"b": X[0, 0], "i": X.astype(int)}
+    tensors = {f"w{i}": X.astype(bfloat16) for i in range(9)} | {"b": X[0, 0], "i": X.astype(int)}
     save_file(tensors, tmp_path / "m.safetensors")
     found = read_tensors(tmp_path / "m.safetensors", max_tensors=3, max_values=100)
     assert list(found) == ["w0", "w4", "w8"]
@@ -35,8 +36,16 @@ def test_a_large_model_is_sampled_and_its_biases_and_integers_left(tmp_path):
             lambda path: (np.save(path, X), path.write_bytes(path.read_bytes()[:200])),
             "file size",
         ),
+        (
+            "m.npy",
+            lambda path: (
+                np.save(path, X),
+                path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n")),
+            ),
+            "copied as text",
+        ),
         ("m.npy", lambda path: np.save(path, X.astype(np.int32)), "holds int32"),
-        ("m.npy", lambda path: np.save(path, X.astype("bfloat16")), "bfloat16"),
+        ("m.npy", lambda path: np.save(path, X.astype(bfloat16)), "bfloat16"),
         ("m.npy", lambda path: np.save(path, np.array([{}])), "objects"),
         ("m.npy", lambda path: np.save(path, X[:0]), "shape"),
         ("m.safetensors", lambda path: path.write_text("version https://git-lfs"), "header"),
@@ -47,3 +56,9 @@ def test_a_wrong_file_names_the_cause(tmp_path, name, write, cause):
     write(tmp_path / name)
     with pytest.raises(InputError, match=cause):
         read_tensors(tmp_path / name)
+
+
+def test_a_name_can_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("~draft.npy", X)
+    assert list(read_tensors("~draft.npy")) == ["~draft"]

@@ -1,6 +1,7 @@
 """Real tensors: the book's own in data/models, or a reader's .safetensors or .npy file."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def read_tensors(
     Of a large file it takes `max_tensors`, evenly spread, and the first `max_values` of each, in
     whole rows. Vectors, such as biases, count only in a file that holds nothing else.
     """
-    path = Path(file).expanduser()
+    path = Path(os.path.expanduser(file))  # noqa: PTH111  (pathlib raises on "~draft.npy")
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     try:
@@ -47,13 +48,15 @@ def _read_npy(path: Path) -> NDArray[Any]:
     with path.open("rb") as file:
         if file.read(6) != b"\x93NUMPY":
             raise InputError("it does not start as a .npy file does; write it with numpy.save.")
-    array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
+    array: np.memmap[Any, Any] = np.load(path, mmap_mode="r", allow_pickle=False)
     if array.dtype.kind == "V" and array.itemsize == 2:
         raise InputError(".npy does not record that a tensor is bfloat16; save it as float32.")
     if array.dtype.kind != "f":
         raise InputError(f"it holds {array.dtype}, not floating-point numbers.")
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"its shape is {array.shape}, and a tensor needs an axis and a value.")
+    if array.offset + array.nbytes != path.stat().st_size:
+        raise InputError("it is longer than its shape says: it was copied as text, or appended to.")
     return array
 
 
