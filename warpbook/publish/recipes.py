@@ -1,7 +1,6 @@
 """The commands that make a dump of each of the book's kernels, as the guide prints them."""
 
 import re
-from pathlib import PurePosixPath
 
 from warpbook.cuda import nvcc
 from warpbook.records.studies import WantedDump, all_studies
@@ -15,7 +14,8 @@ def wanted_dumps() -> list[WantedDump]:
 
 def commands(dump: WantedDump) -> list[str]:
     """For a POSIX shell at the root of a checkout, with the target in ARCH."""
-    stem, arch = PurePosixPath(dump.source).stem, dump.archs[0] if dump.fixed else "$ARCH"
+    stem = dump.source.removesuffix(".cu").replace("/", "-")  # several studies have a ladder.cu
+    arch = dump.archs[0] if dump.fixed else "$ARCH"
     compile_it = ["nvcc", *nvcc.arguments(f"kernels/{dump.source}", arch, f"{stem}.cubin")]
     return [
         " ".join(compile_it),
