@@ -77,7 +77,7 @@ def _row(launch: Launch, mark: str | None) -> dict[str, object]:
     }
     labels = dict(launch.labels)
     parts = [known.get(f"device__attribute_compute_capability_{p}") for p in ("major", "minor")]
-    capability = labels.get("cc") or ("" if None in parts else "{:.0f}.{:.0f}".format(*parts))
+    capability = labels.get("cc") or ("" if None in parts else f"{parts[0]:.0f}.{parts[1]:.0f}")
     if cc := re.fullmatch(r"(\d{1,2})(?:[.,](\d))?", capability):  # a spreadsheet saves 9.0 as 9
         labels["arch"] = f"sm_{cc[1]}{cc[2] or 0}"
     described = {label: labels.get(label, math.nan) for label in LABELS}
