@@ -103,3 +103,10 @@ def test_record_leaves_each_dump_old_or_new(stopped, cli, home, kernels):
     assert [set(state) for state in states] == [set(old)] * 3
     assert [sum(state[name] == new[name] for name in old) for state in states] == [0, 1, 2]
     assert [sum(state[name] == old[name] for name in old) for state in states] == [3, 2, 1]
+
+
+def test_add_can_be_repeated_in_a_data_folder_that_it_made(cli, home, row):
+    runs.write_run(runs.run_path(home / "data", row().gpu, "toy", "add"), [row()])
+    runs.write_run(Path("moved.csv"), [row(us=5.0)])
+    assert "added as" in cli("add", "moved.csv", "--data", "new")[1]
+    assert "already there" in cli("add", "moved.csv", "--data", "new")[1]

@@ -196,7 +196,8 @@ def _experiment_of(path: Path, rows: list[runs.Row], given: str) -> tuple[str, s
     mine = {(row.case, row.contender) for row in rows}
     matching = {
         (other.parent.name, other.stem)
-        for other in paths.data_dir().glob("runs/*/*/*.csv")
+        for root in {paths.HOME / "data", paths.data_dir()}
+        for other in root.glob("runs/*/*/*.csv")
         if mine <= {(row.case, row.contender) for row in runs.read_run(other)}
     }
     if len(matching) != 1:
