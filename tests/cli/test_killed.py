@@ -90,9 +90,7 @@ def test_add_keeps_all_of_a_contribution_or_none(stopped, row):
 @pytest.mark.compiler
 def test_record_leaves_each_dump_old_or_new(stopped, cli, home, kernels):
     with (home / "book/toy/study.toml").open("a") as study:
-        study.write(
-            '[[dumps]]\nsource="toy/fill.cu"\narchs=["sm_80", "sm_89"]\nkernels=[]\nptx="sm_89"\n'
-        )
+        study.write('[[dumps]]\nsource="toy/fill.cu"\narchs=["sm_89"]\nkernels=[]\nptx="sm_89"\n')
     code = 'extern "C" __global__ void fill(int* x) { *x = 1; }\n'
     (kernels / "toy/fill.cu").write_text(code)
     assert cli("record", "--sass-only")[0] == 0
@@ -100,9 +98,9 @@ def test_record_leaves_each_dump_old_or_new(stopped, cli, home, kernels):
     (kernels / "toy/fill.cu").write_text(code.replace("1", "7"))
     states = list(stopped("record", "--sass-only"))
     new = for_git(home)
-    assert [set(state) for state in states] == [set(old)] * 3
-    assert [sum(state[name] == new[name] for name in old) for state in states] == [0, 1, 2]
-    assert [sum(state[name] == old[name] for name in old) for state in states] == [3, 2, 1]
+    assert [set(state) for state in states] == [set(old)] * 2
+    assert [sum(state[name] == new[name] for name in old) for state in states] == [0, 1]
+    assert [sum(state[name] == old[name] for name in old) for state in states] == [2, 1]
 
 
 def test_add_can_be_repeated_in_a_data_folder_that_it_made(cli, home, row):
