@@ -58,7 +58,7 @@ def weight_errors(model: Any) -> Iterator[dict[str, object]]:
     for name, layer in smollm2.linear_layers(model).items():
         weight = layer.weight.double()
         errors = {s: (round_trip(layer.weight, s) - weight).norm() / weight.norm() for s in SCHEMES}
-        span = int(np.ptp(fp4.quantize(layer.weight).scales))
+        span = int(np.ptp(fp4.quantize(layer.weight, "mxfp4").scales))
         yield {"tensor": name, **{s: round(float(e), 5) for s, e in errors.items()}, "span": span}
 
 

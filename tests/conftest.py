@@ -29,6 +29,7 @@ def lacking(probe):
 
 def pytest_addoption(parser):
     parser.addoption("--need-gpu", action="store_true", help="fail, not skip, if there is no GPU")
+    parser.addoption("--need-browser", action="store_true", help="the same for Chromium")
 
 
 def pytest_collection_modifyitems(items):

@@ -225,7 +225,7 @@ def within_one(x):
 q, k, v = normal
 roundings = {
     "blocks scaled into ±1": within_one,
-    "the standard rule": lambda x: fp4.dequantize(fp4.quantize(x)),
+    "the standard rule": lambda x: fp4.dequantize(fp4.quantize(x, "mxfp4")),
 }
 exact = reference.attention(q, k, v, recipe=EXACT)
 rules = {

@@ -91,7 +91,7 @@ print("scale:", q.scales[0], "\ncodes:", q.data.tobytes().hex(" "))
 with_outlier = np.where(np.arange(32) == 20, 18, x).astype(np.float32)
 fig, [axes] = figure(1, 2, height=3.1)
 for ax, values, title in zip(axes, (x, with_outlier), ("A block", "With one outlier"), strict=True):
-    exponent = int(fp4.quantize(values).scales[0]) - 127
+    exponent = int(fp4.quantize(values, "mxfp4").scales[0]) - 127
     for level in np.concatenate([GRID, -GRID[1:]]) * 2.0**exponent:
         ax.axhline(level, color=COLOURS["muted"], linewidth=0.5, alpha=0.6)
     ax.vlines(range(32), values, round_trip(values), color=COLOURS["peer"], linewidth=1)
@@ -206,7 +206,7 @@ observed(
 
 # %%
 def converts_exactly(span):
-    q = fp4.quantize(unit[:2] * np.float32([[1], [2.0**span]]))
+    q = fp4.quantize(unit[:2] * np.float32([[1], [2.0**span]]), "mxfp4")
     try:
         return np.array_equal(fp4.dequantize(fp4.to_nvfp4(q)), fp4.dequantize(q))
     except InputError:
@@ -233,4 +233,4 @@ inferred(
 #
 # Normal data has no outliers to speak of, and real tensors do: [the third chapter](accuracy.ipynb)
 # measures those. The edge cases (NaN, zeros, rows that are no whole number of blocks) are in the
-# [API guide](../guide/api.md). [The next chapter](ladder.ipynb) makes all this fast.
+# [API guide](../guide/fp4.md). [The next chapter](ladder.ipynb) makes all this fast.

@@ -88,8 +88,8 @@ def rung(name, file, lanes):
     return Contender(name, run)
 
 
-def quantize(x, *format, **options):
-    q = fp4.quantize(x, *format, **options)
+def quantize(x, format="mxfp4", **options):
+    q = fp4.quantize(x, format, **options)
     return q.data, q.scales
 
 

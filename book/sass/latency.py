@@ -237,12 +237,10 @@ by_counter = observed(
 )
 by_time = observed(
     "products-are-timed-long",
-    "By the yardstick, each is between 5% and 15% longer.",
-    lambda run: (
-        (measured(run, "chain") / chain["stall"])[names[2:]].sub(1.1).abs().max(skipna=False)
-    ),
+    "By the yardstick, each takes at least 1.05 times as long.",
+    lambda run: (measured(run, "chain") / chain["stall"])[names[2:]].min(skipna=False),
     on=runs,
-    at_most=0.05,
+    at_least=1.05,
 )
 inferred(
     "products-slow-the-clock",

@@ -57,7 +57,7 @@ def test_repacking_in_pieces_and_from_views_gives_the_same(place, moved, monkeyp
 
 
 def test_repacked_weights_are_hardly_larger(draw):
-    q = fp4.quantize(draw("float32", 256, 4096))
+    q = fp4.quantize(draw("float32", 256, 4096), "mxfp4")
     assert 1 < decode.repack(q).nbytes / (q.data.nbytes + q.scales.nbytes) < 1.01
 
 
@@ -111,7 +111,7 @@ def test_real_weights(place, moved, assert_product, format, name):
 @pytest.mark.parametrize(("dtype", "span"), [("bfloat16", 120), ("float16", 32)])
 def test_mxfp4_blocks_far_below_their_row_are_kept(place, draw, moved, assert_product, dtype, span):
     w, x = draw("float32", 4, 96), draw(dtype, 2, 96)
-    q = fp4.quantize(w)
+    q = fp4.quantize(w, "mxfp4")
     q.scales[:] = [127 + span, 127, 254]
     q.data[:, 32:], x[:, :32] = 0x80, 0  # a block of zeros has no say, whatever its scale
     assert_product(place.get(decode.linear(place.put(x), decode.repack(moved(place, q)))), x, q)
@@ -132,7 +132,7 @@ def test_any_layout(place, draw, moved, assert_product, view):
     x, bias, q = (
         draw("float16", 120, 200),
         draw("float16", 60),
-        fp4.quantize(draw("float32", 30, 100)),
+        fp4.quantize(draw("float32", 30, 100), "mxfp4"),
     )
     got = decode.linear(view(place.put(x)), decode.repack(moved(place, q)), place.put(bias)[::2])
     assert_product(place.get(got), view(x), q, bias[::2])
@@ -158,12 +158,15 @@ def test_nan_spoils_its_own_row_or_column_and_none_beyond_the_view(place, draw, 
         (lambda x, q, w: decode.linear(x, w, x[0]), r"bias has shape \(64,\).* 8 rows"),
         (lambda x, q, w: decode.linear(x, w, x[0, :8].view("bfloat16")), "same type"),
         (lambda x, q, w: decode.repack(x), "fp4.quantize, not ndarray"),
-        (lambda x, q, w: decode.repack(fp4.quantize(x[0])), r"\(64,\); it must be \(N, K\)"),
-        (lambda x, q, w: decode.repack(fp4.quantize(x[:0])), r"\(0, 64\)"),
+        (
+            lambda x, q, w: decode.repack(fp4.quantize(x[0], "mxfp4")),
+            r"\(64,\); it must be \(N, K\)",
+        ),
+        (lambda x, q, w: decode.repack(fp4.quantize(x[:0], "mxfp4")), r"\(0, 64\)"),
     ],
 )
 def test_bad_input_names_the_cause(place, draw, moved, call, cause):
-    q = moved(place, fp4.quantize(draw("bfloat16", 8, 64)))
+    q = moved(place, fp4.quantize(draw("bfloat16", 8, 64), "mxfp4"))
     with pytest.raises(InputError, match=cause):
         call(place.put(draw("float16", 2, 64)), q, decode.repack(q))
 
@@ -199,7 +202,7 @@ def test_every_choice_is_right(gpu, draw, moved, assert_product, format, dtype, 
 def test_operands_must_share_a_device(gpu, draw):
     x = draw("float16", 8, 32)
     with pytest.raises(InputError, match="x is on GPU 0, but weight is on the CPU"):
-        decode.linear(gpu.put(x), decode.repack(fp4.quantize(x)))
+        decode.linear(gpu.put(x), decode.repack(fp4.quantize(x, "mxfp4")))
 
 
 @pytest.mark.gpu
@@ -218,7 +221,7 @@ def test_a_chain_of_overlapping_launches_in_a_graph_keeps_its_order(gpu, draw, m
 
     from warpbook.measure.graphs import Graph
 
-    x, w = draw("bfloat16", 2, 256), fp4.quantize(draw("float32", 256, 256, scale=1 / 16))
+    x, w = draw("bfloat16", 2, 256), fp4.quantize(draw("float32", 256, 256, scale=1 / 16), "mxfp4")
     packed, stepwise = decode.repack(moved(gpu, w)), x
     for _ in range(12):
         stepwise = decode.linear(gpu.put(stepwise), packed).get()
@@ -256,7 +259,7 @@ def test_pytorch_tensors_stay_on_their_stream_and_can_be_captured(draw, assert_p
 def test_offsets_past_32_bits(gpu, draw, assert_product):
     import cupy
 
-    x, tail = draw("bfloat16", 2, 8192), fp4.quantize(draw("float32", 40, 8192))
+    x, tail = draw("bfloat16", 2, 8192), fp4.quantize(draw("float32", 40, 8192), "mxfp4")
     shape = ((1 << 20) + 40, 8192)
     data, scales = (cupy.zeros(s, np.uint8) for s in packed_shapes(shape, "mxfp4"))
     data[-40:], scales[-40:] = gpu.put(tail.data), gpu.put(tail.scales)

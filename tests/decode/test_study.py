@@ -26,14 +26,14 @@ def operands(request, draw):
 
 @pytest.mark.parametrize("name", re.findall(r"GEMV_KERNEL\((\w+)", SOURCES))
 def test_kernels_without_tensor_cores(gpu, moved, assert_product, operands, name):
-    x, q = operands[0][:1], fp4.quantize(operands[1])
+    x, q = operands[0][:1], fp4.quantize(operands[1], "mxfp4")
     got = rungs.gemv(name, *rungs.prepare_gemv(gpu.put(x), moved(gpu, q))).get()
     assert_product(got, x if re.search("table|prmt|computed", name) else rungs.through_int8(x), q)
 
 
 @pytest.mark.parametrize("name", re.findall(r"LINEAR_KERNEL\((\w+)", SOURCES))
 def test_rungs_on_tensor_cores(gpu, moved, assert_product, operands, name):
-    x, q = operands[0][:1], fp4.quantize(operands[1])
+    x, q = operands[0][:1], fp4.quantize(operands[1], "mxfp4")
     got = linear_gpu.linear(gpu.put(x), decode.repack(moved(gpu, q)), how=rungs.kernel(name))
     assert_product(got.get(), x, q)
 

@@ -37,7 +37,7 @@ def test_seven_clips_only_under_floor(place, rule, value):
 
 
 def test_the_first_element_is_the_low_nibble(place):
-    assert place.get(fp4.quantize(place.put(block(1, 6))).data)[0] == 0x72
+    assert place.get(fp4.quantize(place.put(block(1, 6)), "mxfp4").data)[0] == 0x72
 
 
 def test_zero_keeps_its_sign(place):
@@ -92,7 +92,10 @@ def test_blocks_never_cross_rows(place):
 
 def test_a_strided_view_equals_its_copy(place):
     wide = np.random.default_rng(0).standard_normal((5, 96), np.float32)
-    view, copy = fp4.quantize(place.put(wide)[:, :32]), fp4.quantize(wide[:, :32].copy())
+    view, copy = (
+        fp4.quantize(place.put(wide)[:, :32], "mxfp4"),
+        fp4.quantize(wide[:, :32].copy(), "mxfp4"),
+    )
     np.testing.assert_array_equal(place.get(view.data), copy.data)
     np.testing.assert_array_equal(place.get(view.scales), copy.scales)
 
@@ -108,7 +111,7 @@ def test_indices_past_32_bits_on_the_cpu():
     # Row r starts at element r of a short buffer: 2^31 elements in 400 kB, and no two rows alike.
     buffer = np.random.default_rng(1).standard_normal(sum(HUGE), np.float32)
     x = np.lib.stride_tricks.sliding_window_view(buffer, HUGE[1])[: HUGE[0]]
-    q, tail = fp4.quantize(x), fp4.quantize(x[-3:].copy())
+    q, tail = fp4.quantize(x, "mxfp4"), fp4.quantize(x[-3:].copy(), "mxfp4")
     np.testing.assert_array_equal(q.data[-3:], tail.data)
     np.testing.assert_array_equal(q.scales[-3:], tail.scales)
 

@@ -75,7 +75,7 @@ def test_each_rung_of_the_ladder_is_right(gpu, file, name, lanes):
     x[0, :8], x[0, 8:], x[1], x[2, 5] = [6, 0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5], -0.0, 0, np.nan
     x[3, 6], x[4] = np.inf, x[0] * 2.0**-128
     x = x.astype("float32" if name.endswith("_f32") else "bfloat16")
-    wanted = fp4.quantize(x)
+    wanted = fp4.quantize(x, "mxfp4")
     got = replace(wanted, data=gpu.put(~wanted.data), scales=gpu.put(~wanted.scales))
     kernel = Kernel(Source(f"quantization/{file}"), name)
     kernel.launch(-(-37 * lanes // 256), 256, gpu.put(x), got.data, got.scales, 37)
@@ -105,7 +105,7 @@ def test_a_tensor_scale_on_the_gpu_is_used_and_a_bad_one_is_not_hidden(gpu):
 
 
 def test_codes_with_gaps_are_refused_and_misaligned_ones_are_read(gpu):
-    q = fp4.quantize(sample("float32", (4, 64)))
+    q = fp4.quantize(sample("float32", (4, 64)), "mxfp4")
     on_gpu = replace(q, data=gpu.put(q.data), scales=gpu.put(q.scales))
     with pytest.raises(InputError, match="contiguous"):
         fp4.dequantize(fp4.Quantized("mxfp4", (2, 64), on_gpu.data[::2], on_gpu.scales[::2]))
@@ -159,4 +159,4 @@ def test_any_other_library_comes_through_dlpack(gpu):
             self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
     x = sample("float32")
-    assert_same(fp4.quantize(Foreign(gpu.put(x))), fp4.quantize(x))
+    assert_same(fp4.quantize(Foreign(gpu.put(x)), "mxfp4"), fp4.quantize(x, "mxfp4"))

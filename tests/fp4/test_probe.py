@@ -134,8 +134,8 @@ def test_after_a_fault_every_kernel_that_could_use_an_instruction_is_built_on_tw
     real = probe._run
     card("mxf4", lambda way, name, wide, _: real(way, name, wide, find_device()))
     with pytest.warns(ProbeWarning), watch_launches() as kernels:
-        out, q = attend(*[gpu.put(x)] * 3), fp4.quantize(gpu.put(x))
+        out, q = attend(*[gpu.put(x)] * 3), fp4.quantize(gpu.put(x), "mxfp4")
     assert len(kernels) == 6
     assert all(("PORTABLE", 1) in kernel.source.defines for kernel in kernels)
-    np.testing.assert_array_equal(gpu.get(q.data), fp4.quantize(x).data)
+    np.testing.assert_array_equal(gpu.get(q.data), fp4.quantize(x, "mxfp4").data)
     np.testing.assert_allclose(gpu.get(out), attend(x, x, x), atol=0.02)

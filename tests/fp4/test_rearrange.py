@@ -61,22 +61,24 @@ def spanning(lowest, span, k=72):
 @pytest.mark.parametrize(("lowest", "span"), [(0, 0), (-9, 17), (-127, 17), (-127, 2), (108, 17)])
 def test_to_nvfp4_changes_no_value(place, lowest, span, k):
     x = spanning(lowest, span, k)
-    q = fp4.quantize(place.put(x))
+    q = fp4.quantize(place.put(x), "mxfp4")
     converted = fp4.to_nvfp4(q)
     assert converted.format == "nvfp4"
     np.testing.assert_array_equal(
         place.get(fp4.dequantize(converted)), place.get(fp4.dequantize(q))
     )
-    np.testing.assert_array_equal(place.get(converted.scales), fp4.to_nvfp4(fp4.quantize(x)).scales)
+    np.testing.assert_array_equal(
+        place.get(converted.scales), fp4.to_nvfp4(fp4.quantize(x, "mxfp4")).scales
+    )
 
 
 def test_to_nvfp4_refuses_one_exponent_too_many(place):
     with pytest.raises(InputError, match=r"from 2\^-9 to 2\^9"):
-        fp4.to_nvfp4(fp4.quantize(place.put(spanning(-9, 18))))
+        fp4.to_nvfp4(fp4.quantize(place.put(spanning(-9, 18)), "mxfp4"))
 
 
 @pytest.mark.parametrize("shape", [(2, 32), (0, 32), (3, 0)])
 def test_zeros_and_empty_tensors_convert(place, shape):
-    q = fp4.quantize(place.put(np.zeros(shape, np.float32)))
+    q = fp4.quantize(place.put(np.zeros(shape, np.float32)), "mxfp4")
     for converted in (fp4.to_nvfp4(q), fp4.from_gguf(fp4.to_gguf(q))):
         np.testing.assert_array_equal(place.get(fp4.dequantize(converted)), np.zeros(shape))

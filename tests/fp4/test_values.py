@@ -47,7 +47,7 @@ def every_value(dtype):
 
 
 def assert_matches_oracle(place, x, rule):
-    q, (scales, codes) = fp4.quantize(place.put(x), scale_rule=rule), oracle(x, rule)
+    q, (scales, codes) = fp4.quantize(place.put(x), "mxfp4", scale_rule=rule), oracle(x, rule)
     np.testing.assert_array_equal(place.get(q.scales).ravel(), scales)
     np.testing.assert_array_equal(reference.unpack(place.get(q.data)).ravel(), codes.ravel())
 

@@ -1,11 +1,9 @@
 """The real book, built from a wheel. test_contributions.py builds it from the checkout."""
 
 import html
-import os
 import re
 import subprocess
 import sys
-import zipfile
 
 import pytest
 import yaml
@@ -14,14 +12,6 @@ from warpbook import paths
 from warpbook.records.studies import all_studies
 
 CHAPTERS = [f"book/{s.name}/{chapter.stem}" for s in all_studies() for chapter in s.chapters]
-
-
-def python(*arguments, **options):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def assert_whole(site):
@@ -43,30 +33,17 @@ def assert_whole(site):
 
 
 @pytest.mark.site
-def test_the_wheel_builds_the_book_elsewhere_with_no_cuda_package(tmp_path):
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=paths.HOME)
-    installed, work = tmp_path / "installed", tmp_path / "work"
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(installed)
-        assert not [
-            name
-            for name in wheel.namelist()
-            if name.endswith((".ipynb", "ledger.md", "coverage.md", "instructions.md"))
-        ]
-    # As on a Mac. This file runs at the start of every Python, the notebooks' kernels too.
-    (installed / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(dict.fromkeys(['cupy', 'cuda.core', 'numba', 'pynvml']))\n"
-    )
-    python("-m", "compileall", "-q", installed)  # as pip would
-    before = sorted(installed.rglob("*"))
-    work.mkdir()
-    environment = os.environ | {"PYTHONPATH": str(installed), "PYTHONDONTWRITEBYTECODE": "1"}
-    python("-m", "warpbook", "build", cwd=work, env=environment)
-    assert_whole(work / "_build/html")
-    assert "cannot be imported" in (work / f"_build/html/{CHAPTERS[0]}.html").read_text()
-    assert sorted(installed.rglob("*")) == before
+@pytest.mark.xdist_group("built")
+def test_the_wheel_builds_the_book_elsewhere_with_no_cuda_package(built):
+    generated = (".ipynb", "ledger.md", "coverage.md", "instructions.md")
+    assert not [path for path in built.before if path.name.endswith(generated)]
+    assert_whole(built.site)
+    assert "cannot be imported" in (built.site / f"{CHAPTERS[0]}.html").read_text()
+    assert sorted(built.installed.rglob("*")) == built.before
     record = [sys.executable, "-m", "warpbook", "record", "--sass-only"]
-    refusal = subprocess.run(record, cwd=work, env=environment, capture_output=True, text=True)
+    refusal = subprocess.run(
+        record, cwd=built.work, env=built.environment, capture_output=True, text=True
+    )
     assert (refusal.returncode, "--data" in refusal.stderr) == (2, True)
 
 

@@ -15,9 +15,9 @@ def test_only_what_changed_is_executed_again(toy_book, cli, tmp_path, monkeypatc
         contents.write("- file: book/instructions\n")
     monkeypatch.setattr(site, "instructions_page", lambda _: references.append(1) or "# Opcodes\n")
 
-    def executes():
+    def executes(*options):
         references.clear()
-        status, _, log = cli("build", "--recorded", "--out", "my {site}")
+        status, _, log = cli("build", "--recorded", "--out", "my {site}", *options)
         assert status == 0, log
         assert "Opcodes" in (tmp_path / "my {site}/html/book/instructions.html").read_text()
         assert bool(references) == ("toy/one" in log)
@@ -33,6 +33,9 @@ def test_only_what_changed_is_executed_again(toy_book, cli, tmp_path, monkeypatc
     assert executes()
     toy_book(CLAIM.format(4.0))
     assert executes()
+    for content in ("one", "other"):
+        (tmp_path / "mine.npy").write_text(content)
+        assert executes("-p", "name", "mine.npy")
 
 
 def test_a_failed_claim_fails_the_build_every_time(toy_book, cli, tmp_path):

@@ -16,7 +16,7 @@ from warpbook.cuda.arrays import View, is_torch
 from warpbook.cuda.compiler import Source
 from warpbook.cuda.device import find_device
 from warpbook.cuda.wheels import require
-from warpbook.errors import InputError
+from warpbook.errors import InputError, SetupError
 
 _launched: ContextVar[list["Kernel"] | None] = ContextVar("launched", default=None)
 
@@ -125,6 +125,10 @@ def _module(source: Source, device: int) -> Any:
 def _load(kernel: Kernel, device: int, shared_bytes: int) -> Any:
     if kernel.name not in kernel.source.code_hashes(find_device(device).arch):
         raise InputError(f"{kernel.source.file} has no kernel named {kernel.name!r}.")
+    if shared_bytes > find_device(device).shared_bytes:
+        raise SetupError(
+            f"It needs {shared_bytes >> 10} KB of shared memory, more than this GPU has."
+        )
     function = _module(kernel.source, device).get_function(kernel.name)
     driver = require("cupy").cuda.driver
     limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -66,7 +66,7 @@ def _ptx(code: bytes, name: str, arch: str) -> str:
     try:
         options = [b"--std=c++17", f"-arch={arch.replace('sm_', 'compute_')}".encode()]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            raise InputError(f"{name} does not compile to PTX for {arch}.")
+            raise InputError(f"{name} does not compile to PTX for {arch}; it may include nothing.")
         text = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
         nvrtc.nvrtcGetPTX(program, text)
         return str(text.rstrip(b"\0").decode())

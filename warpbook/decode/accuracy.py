@@ -39,7 +39,7 @@ def _fp8(x: Array) -> Array:
 PRODUCTS: dict[str, tuple[str, Callable[[Array], Array]]] = {
     "MXFP4, x as it is": ("mxfp4", lambda x: x),
     "MXFP4, x in int8": ("mxfp4", through_int8),
-    "MXFP4, x in MXFP4": ("mxfp4", lambda x: fp4.dequantize(fp4.quantize(x))),
+    "MXFP4, x in MXFP4": ("mxfp4", lambda x: fp4.dequantize(fp4.quantize(x, "mxfp4"))),
     "NVFP4, x as it is": ("nvfp4", lambda x: x),
     "NVFP4, x in NVFP4": ("nvfp4", _nvfp4_by_token),
 }

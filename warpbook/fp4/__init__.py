@@ -27,7 +27,7 @@ __all__ = [
 
 
 def quantize(
-    x: Any, format: str = "mxfp4", *, scale_rule: str | None = None, tensor_scale: Any = None
+    x: Any, format: str, *, scale_rule: str | None = None, tensor_scale: Any = None
 ) -> Quantized:
     """Quantize along the last axis. A block that holds NaN or Inf decodes to NaN.
 

@@ -9,7 +9,6 @@ from warpbook.cuda.arguments import supported_view
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.copies import aligned_rows
 from warpbook.cuda.launch import as_struct
-from warpbook.errors import SetupError
 from warpbook.fp4.formats import ceil_div
 from warpbook.gemm import hopper, tiles
 from warpbook.gemm.tiles import Switches
@@ -61,10 +60,6 @@ def launch(kernel: Kernel, a: View, b: View, c: View, scales: Sequence[View] = (
     """Only the paper's kernels take a batch."""
     device = find_device(a.device)
     rows, columns, threads, shared_bytes = kernel.shape(device.arch)
-    if shared_bytes > device.shared_bytes:
-        raise SetupError(
-            f"It needs {shared_bytes >> 10} KB of shared memory, more than this GPU has."
-        )
     (m, k), n, width = a.shape[-2:], c.shape[-1], numpy_dtype(a.dtype).itemsize
     pointers = [x.pointer for x in (a, b, c, *scales)] + [0] * (2 - len(scales))
     sizes = (a.strides[-2] * width, b.strides[-2] * width, k * width, m, n)

@@ -115,6 +115,22 @@ def blank_rows(case: Case, gpu: str) -> list[Row]:
     ]
 
 
+def plan(case: Case, device: Device) -> list[Row]:
+    """The rows before anything runs. One that has a note cannot run here, and it says why."""
+
+    def planned(contender: Contender, blank: Row) -> Row:
+        row = replace(blank, arch=device.arch, driver=device.driver, date=today())
+        if not contender.min_capability <= device.capability <= contender.max_capability:
+            needed = "sm_{}{}".format(*contender.min_capability)
+            return replace(row, status="unsupported", note=f"It needs {needed}.")
+        try:
+            return replace(row, compiler=peers.versions(contender.needs))
+        except SetupError as error:
+            return replace(row, note=str(error))
+
+    return list(map(planned, _contenders(case), blank_rows(case, device.name)))
+
+
 def measure_case(
     case: Case,
     device: Device,
@@ -122,18 +138,16 @@ def measure_case(
     progress: Callable[[str], None] = lambda _: None,
 ) -> list[Row]:
     """One row for each contender. One that is wrong, or cannot run, has a reason and no time."""
-    date = today()
-    blanks = [
-        replace(row, arch=device.arch, driver=device.driver, date=date)
-        for row in blank_rows(case, device.name)
-    ]
+    blanks = plan(case, device)
+    if all(row.note for row in blanks):
+        return blanks
     try:
         with require("cupy").cuda.Stream(non_blocking=True):
             return _measure(case, blanks, device, rounds or case.rounds, progress)
     except Exception as error:
         if not (isinstance(error, SetupError) or _out_of_memory(error)):
             raise
-        return [replace(row, note=_reason(error)) for row in blanks]
+        return [replace(row, note=row.note or _reason(error)) for row in blanks]
     finally:
         _release_memory()
 
@@ -168,13 +182,10 @@ def _measure(
     rows, entries = {}, {}
     for contender, blank in zip(_contenders(case), blanks, strict=True):
         progress(f"{case.name}: {contender.name}")
-        row = replace(blank, bytes=sum(sizes), sets=sets)
-        if not contender.min_capability <= device.capability <= contender.max_capability:
-            needed = "sm_{}{}".format(*contender.min_capability)
-            rows[contender.name] = replace(row, status="unsupported", note=f"It needs {needed}.")
+        rows[contender.name] = row = replace(blank, bytes=sum(sizes), sets=sets)
+        if row.note:
             continue
         try:
-            row = replace(row, compiler=peers.versions(contender.needs))
             workload = shared
             if contender.run is ceiling.read:
                 workload = _Workload(*ceiling.make_words(sum(sizes)), sets, flush)

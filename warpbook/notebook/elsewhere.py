@@ -32,8 +32,9 @@ def contributions(codes: Codes) -> None:
         having = [c for c in codes if not c.binding and name in c.kernels.keys() - c.shown]
         rows += sum(len(code.kernels[name].body) for code in having)
         if having:
+            named = f"{name}, from {', '.join(code.label for code in having)}: too long to show."
             views.append(
-                listing_html(having, name) if rows < _MOST_ROWS else f"<p>{text(name)}</p>"
+                listing_html(having, name) if rows < _MOST_ROWS else f"<p>{text(named)}</p>"
             )
     if views:
         summary = "<summary>More of these kernels, from other compilers and contributors</summary>"

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -38,7 +38,7 @@ def refresh(
     def bring_up_to_date(chapter: Path) -> Executed:
         own_values = values[chapter]
         own = _digest([chapter, chapter.with_name("study.toml")], paths.BOOK)
-        chosen = hashlib.sha256(repr(own_values).encode()).hexdigest()[:8]
+        chosen = hashlib.sha256(repr((own_values, _stamps(own_values))).encode()).hexdigest()[:8]
         path, fingerprint = folder / f"{name_of(chapter)}.ipynb", f"{shared}-{own}-{chosen}"
         current = load_if_current(chapter, path, fingerprint)
         return current or execute(chapter, path, settings, progress, own_values, fingerprint)
@@ -68,6 +68,16 @@ def judge(chapters: Sequence[Executed]) -> None:
             seen.add(claim.id)
     if problems:
         raise BookError("\n".join(problems))
+
+
+def _stamps(values: Mapping[str, object]) -> list[tuple[int, int]]:
+    """The size and time of each file that a parameter names."""
+    stamps = []
+    for value in filter(None, values.values()):
+        with contextlib.suppress(OSError, ValueError):
+            status = Path(str(value)).stat()
+            stamps.append((status.st_size, status.st_mtime_ns))
+    return stamps
 
 
 def _gpu(settings: Settings) -> Device | None:

@@ -1,0 +1,135 @@
+"""The built book in Chromium, as a reader has it."""
+
+import functools
+import http.server
+import os
+import shutil
+import threading
+from urllib.parse import unquote, urldefrag, urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+pytestmark = [pytest.mark.site, pytest.mark.xdist_group("built")]
+PHONE = {"width": 390, "height": 844}
+expect.set_options(timeout=60_000)  # the machine may be busy with other tests
+
+
+class Quiet(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def browser(request):
+    names = [os.environ.get("WARPBOOK_CHROMIUM", "chromium"), "google-chrome", "chromium-browser"]
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        give_up = pytest.fail if request.config.getoption("--need-browser") else pytest.skip
+        give_up("Chromium is not on the path, nor named by WARPBOOK_CHROMIUM.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="module")
+def home(built):
+    handler = functools.partial(Quiet, directory=built.site)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture
+def page(browser, home):
+    """Any test that uses it fails on a script error, a missing file or a request elsewhere."""
+    page, faults = browser.new_page(base_url=home), []
+    page.set_default_timeout(60_000)
+
+    def refuse(route):
+        faults.append(f"{page.url} asks for {route.request.url}")
+        route.abort()
+
+    page.route(lambda url: not url.startswith(home), refuse)
+    page.on("pageerror", lambda error: faults.append(f"{page.url}: {error}"))
+    page.on("response", lambda r: r.status < 400 or faults.append(f"{page.url} lacks {r.url}"))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def test_every_page_is_small_fits_a_phone_and_has_no_broken_link(page, home, built):
+    files = sorted(built.site.glob("book/**/*.html"))
+    assert len(files) > 50
+    page.set_viewport_size(PHONE)
+    anchors, links, too_wide = {}, {}, []
+    for file in files:
+        assert file.stat().st_size < 2e6, file.name
+        page.goto(file.relative_to(built.site).as_posix())
+        anchors[page.url] = page.evaluate("[...document.querySelectorAll('[id]')].map(e => e.id)")
+        links |= dict.fromkeys(page.evaluate("[...document.links].map(a => a.href)"), page.url)
+        if page.evaluate("document.documentElement.scrollWidth") > PHONE["width"]:
+            too_wide.append(page.url)
+
+    def leads_somewhere(link):
+        target, anchor = urldefrag(link)
+        exists = (built.site / unquote(urlsplit(target).path).lstrip("/")).is_file()
+        return exists and (not anchor or unquote(anchor) in anchors.get(target, ()))
+
+    own = {link: where for link, where in links.items() if link.startswith(home)}
+    assert len(own) > 500
+    assert {link: where for link, where in own.items() if not leads_somewhere(link)} == {}
+    assert too_wide == []
+
+
+def test_the_front_page_has_its_findings_and_paths_on_one_screen(page):
+    page.set_viewport_size({"width": 1440, "height": 900})
+    page.goto("index.html")
+    page.wait_for_url("**/book/index.html")
+    expect(page.get_by_role("cell", name="own an SM120 card")).to_be_in_viewport(ratio=1)
+    assert page.locator("article table").first.locator(".pasted-text").count() >= 6
+
+
+def test_search_finds_a_chapter(page):
+    page.goto("book/index.html")
+    page.locator(".search-button-field:visible").click()
+    page.keyboard.type("starved pipeline\n")
+    expect(page.locator("ul.search a[href*='hopper/diagnosis.html']").first).to_be_visible()
+
+
+def test_a_tab_shows_its_own_architecture(page):
+    page.goto("book/sass/add.html")
+    view = page.locator(".wb-view").first
+    for arch in ("sm_80", "sm_120a"):
+        view.locator("label", has_text=arch).click()
+        expect(view.locator(".wb-origin:visible")).to_contain_text(f"compiled for {arch}")
+
+
+def test_pointing_at_an_instruction_lights_its_source_and_what_it_waits_for(page):
+    page.goto("book/sass/add.html")
+    view = page.locator(".wb-view").first
+    view.locator("[data-n]:visible", has_text="FADD").hover()
+    expect(view.locator(".wb-awaited")).to_contain_text(["LDG", "LDG"])
+    expect(view.locator(".wb-src .wb-here")).to_contain_text("+")
+    expect(view.locator(".wb-explain")).to_contain_text("Waits on scoreboard")
+
+
+def test_the_ledger_filters_by_study_tag_and_verdict(page):
+    page.goto("book/ledger.html")
+    cards = page.locator(".wb-card:visible")
+    everything = cards.count()
+    page.select_option("select[name=verdict]", "refuted")
+    assert 0 < cards.count() == cards.filter(has_text="Verdict: refuted").count()
+    page.select_option("select[name=verdict]", "")
+    page.select_option("select[name=study]", "hopper")
+    page.select_option("select[name=tag]", "INF")
+    assert {*cards.locator("abbr").all_inner_texts()} == {"INF"}
+    assert cards.count() == cards.locator("a.wb-id[href^='hopper/']").count()
+    assert page.locator("article h2:visible").count() <= 4
+    cards.first.locator("li a").first.click()  # to an observation, which was hidden
+    expect(cards).to_have_count(everything)
+
+
+def test_the_reference_filters_by_a_line_of_sass(page):
+    page.goto("book/instructions.html")
+    page.fill(".wb-filter input", "@P0 HGMMA.64x256x16.F32 R24, gdesc[UR8], R24")
+    expect(page.locator(".wb-entry:visible")).to_have_id("op-HGMMA")

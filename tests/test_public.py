@@ -1,0 +1,47 @@
+"""The public interface. A line may gain an optional argument, and must not change otherwise."""
+
+import inspect
+
+import warpbook
+from warpbook import attention, decode, fp4, gemm
+
+PROMISED = """\
+fp4.Quantized(format, shape, data, scales, tensor_scale=None)
+fp4.dequantize(q, out_dtype='float32')
+fp4.from_gguf(block_bytes)
+fp4.quantize(x, format, *, scale_rule=None, tensor_scale=None)
+fp4.swizzle_scales(scales)
+fp4.to_gguf(q)
+fp4.to_nvfp4(q)
+attention.count_misfits(query, key, value)
+attention.scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0.0,
+    is_causal=False, *, scale=None, enable_gqa=False, format='nvfp4', p_format=None)
+gemm.matmul(a, b, *, out_dtype=None)
+decode.KVCache(batch, heads, capacity, dim, *, like=None, key_scale=1.0, value_scale=1.0)
+decode.Weights(format, shape, codes, scales, factors)
+decode.attention(query, cache, *, scale=None)
+decode.linear(x, weight, bias=None)
+decode.repack(q)
+KVCache.append(key, value)
+KVCache.check()
+KVCache.dequantize(sequence)
+"""
+
+
+def signatures(prefix, owner, names):
+    for name in names:
+        if callable(member := getattr(owner, name)):
+            own = inspect.signature(member).parameters.values()
+            bare = [p.replace(annotation=p.empty) for p in own if p.name != "self"]
+            yield f"{prefix}.{name}{inspect.Signature(bare)}"
+
+
+def test_the_signatures_are_those_that_were_promised():
+    found = [
+        line
+        for module in (fp4, attention, gemm, decode)
+        for line in signatures(module.__name__.removeprefix("warpbook."), module, module.__all__)
+    ]
+    found += signatures("KVCache", decode.KVCache, ["append", "check", "dequantize"])
+    assert found == PROMISED.replace("\n    ", " ").splitlines()
+    assert issubclass(warpbook.InputError, ValueError)
