@@ -41,8 +41,8 @@ NUMPY = "Computed at this build by the NumPy reference."
 
 
 # %%
-def round_trip(x, *format, **options):
-    return fp4.dequantize(fp4.quantize(np.asarray(x, np.float32), *format, **options))
+def round_trip(x, format="mxfp4", **options):
+    return fp4.dequantize(fp4.quantize(np.asarray(x, np.float32), format, **options))
 
 
 def on_the_grid(values):
@@ -140,8 +140,8 @@ source("warpbook/fp4/reference.py", "mxfp4_scales")
 
 
 # %%
-def relative_error(x, *format, **options):
-    return np.linalg.norm(round_trip(x, *format, **options) - x) / np.linalg.norm(x)
+def relative_error(x, format="mxfp4", **options):
+    return np.linalg.norm(round_trip(x, format, **options) - x) / np.linalg.norm(x)
 
 
 RULES = ["floor", "even", "rceil", "ceil"]

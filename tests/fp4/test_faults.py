@@ -11,8 +11,8 @@ def block(*values):
     return np.array([*values, *[0] * (32 - len(values))], np.float32)
 
 
-def quantized(place, x, *args, **kwargs):
-    q = fp4.quantize(place.put(x), *args, **kwargs)
+def quantized(place, x, format="mxfp4", **options):
+    q = fp4.quantize(place.put(x), format, **options)
     codes = unpack(place.get(q.data))
     return place.get(q.scales).tolist(), codes.tolist(), place.get(fp4.dequantize(q))
 
