@@ -1,6 +1,7 @@
 """Building the site: the executed notebooks and the other pages, through Jupyter Book."""
 
 import contextlib
+import hashlib
 import io
 import logging
 import re
@@ -54,7 +55,7 @@ def build(
         _update(paths.HOME, generated)  # so that a plain `jupyter-book build .` works too
 
     progress("rendering the pages")
-    _render(work.resolve(), (out / "html").resolve())
+    _render(work.resolve(), (out / "html").resolve(), _digest(pages))
     paths.write_whole(out / "html" / "index.html", _REDIRECT)
     return out / "html" / "index.html"
 
@@ -86,12 +87,18 @@ def _update(root: Path, files: Mapping[str, bytes]) -> None:
             paths.write_whole(root / name, content)
 
 
-def _render(work: Path, html: Path) -> None:
+def _digest(pages: Mapping[str, bytes]) -> bytes:
+    each = [(name, hashlib.sha256(content).digest()) for name, content in sorted(pages.items())]
+    return hashlib.sha256(repr(each).encode()).digest()
+
+
+def _render(work: Path, html: Path, digest: bytes) -> None:
     from jupyter_book.sphinx import build_sphinx
 
     source, clean, log = work / "source", work / "rendered-cleanly", io.StringIO()
     toc = source / "_toc.yml"
     fresh = not clean.exists()  # Sphinx would not repeat a warning about a page that it has read
+    changed = fresh or clean.read_bytes() != digest
     clean.unlink(missing_ok=True)
     with contextlib.redirect_stderr(log), contextlib.redirect_stdout(io.StringIO()):
         status = build_sphinx(
@@ -102,7 +109,7 @@ def _render(work: Path, html: Path) -> None:
             confoverrides={"external_toc_path": toc.as_posix(), "latex_individualpages": False},
             doctreedir=work / "doctrees",
             freshenv=fresh,
-            force_all=True,  # a page can show a figure of another
+            force_all=changed,  # a page can show a figure of another
             quiet=True,
             warningiserror=True,
             keep_going=True,
@@ -113,4 +120,4 @@ def _render(work: Path, html: Path) -> None:
     if status:
         warnings = re.sub(r"\x1b\[[\d;]*m", "", log.getvalue()).replace(f"{source}/", "")
         raise BookError(f"Jupyter Book has warnings:\n{warnings.strip()}")
-    clean.touch()
+    clean.write_bytes(digest)
