@@ -1,4 +1,4 @@
-"""The real book, built from a wheel. test_contributions.py builds it from the checkout."""
+"""The real book, built from a wheel. test_cards.py executes each chapter with the compiler."""
 
 import html
 import re

@@ -1,18 +1,36 @@
 """From `warpbook add` to the built pages, with no Python edited."""
 
 import html
+import json
 import re
 import shutil
 
 import pytest
 
 from warpbook import paths
+from warpbook.publish import chapters
+from warpbook.publish.execute import Executed, name_of
 from warpbook.records import runs
 
 NAME = '<img src=x onerror=alert(1)> ``` {doc}`x` $a$ "&amp;'
 
 
+@pytest.fixture
+def only_the_concerned(built, monkeypatch):
+    """To keep CI short, a chapter whose kernels were not sent is taken from the other build."""
+
+    def borrow(chapter, *_):
+        if name_of(chapter) in ("sass/add", "sass/fma", "sass/unroll"):
+            return None
+        path = built.work / f"_build/.warpbook/notebooks/{name_of(chapter)}.ipynb"
+        return Executed(chapter, path, json.loads(path.read_text("utf-8")))
+
+    monkeypatch.setattr(chapters, "load_if_current", borrow)
+
+
 @pytest.mark.site
+@pytest.mark.xdist_group("built")
+@pytest.mark.usefixtures("only_the_concerned")
 def test_the_next_build_shows_what_was_added(cli, recorded, cuobjdump, row, tmp_path):
     data, site = tmp_path / "data", tmp_path / "out/html/book"
     shutil.copytree(paths.HOME / "data", data, ignore=shutil.ignore_patterns("contributed"))

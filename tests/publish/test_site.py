@@ -1,6 +1,7 @@
 """The build's rules, on a book of one small chapter."""
 
 import pytest
+from jupyter_book import sphinx
 from myst_nb.ext.glue.crossref import read_glue_cache
 
 from warpbook.publish import site
@@ -39,21 +40,25 @@ def test_only_what_changed_is_executed_again(toy_book, cli, tmp_path, monkeypatc
         assert executes("-p", "name", "mine.npy")
 
 
-def test_a_page_follows_the_chapter_that_it_quotes_and_is_otherwise_kept(toy_book, cli, tmp_path):
+def test_a_page_follows_the_chapter_that_it_quotes(toy_book, cli, tmp_path, monkeypatch):
+    render, forced = sphinx.build_sphinx, []
+    monkeypatch.setattr(
+        sphinx, "build_sphinx", lambda *a, **k: forced.append(k["force_all"]) or render(*a, **k)
+    )
+
     def build(value):
         read_glue_cache.cache_clear()  # as in a new process
         home = toy_book(f"from warpbook.notebook import glue\nglue('word', {value!r})")
         (home / "book/index.md").write_text("# Toy\n\n{glue:text}`toy/one.ipynb::word:s`\n")
         assert cli("build", "--recorded")[0] == 0
         assert value in front.read_text()
-        return front.stat().st_mtime_ns
 
     front = tmp_path / "_build/html/book/index.html"
     build("aardvark")
-    written = build("zebra")
-    (ledger := front.with_name("ledger.html")).unlink()
-    assert build("zebra") == written
-    assert ledger.exists()
+    build("zebra")
+    front.unlink()
+    build("zebra")
+    assert forced == [True, True, False]
 
 
 def test_a_failed_claim_fails_the_build_every_time(toy_book, cli, tmp_path):
