@@ -25,6 +25,7 @@ from warpbook.cuda import Kernel, Source
 from warpbook.gemm import gpu, paper, reference
 from warpbook.gemm.tiles import Tiling
 from warpbook.measure import Call, Case, Contender, Near
+from warpbook.measure.multiplying import operands
 from warpbook.measure.peers import gemm as peers
 from warpbook.measure.rates import rate_case
 from warpbook.notebook import (
@@ -117,15 +118,8 @@ def rung(kind, api, name):
     )
 
 
-def draw(kind, n):
-    rng = np.random.default_rng()
-    if kind == "s8":
-        return list(rng.integers(-128, 128, (2, n, n), np.int8))
-    return list(rng.standard_normal((2, n, n), np.float32).astype(np.float16))
-
-
 def make(kind):
-    a, b = draw(kind, side)
+    a, b = operands(kind, side, side, side)
     if kind == "s8":
         return [a, b], [reference.matmul(a, b.T, "int32")]
     c = reference.matmul(a, b.T, "float32")
@@ -175,8 +169,8 @@ METRICS = [
     "memory_l1_wavefronts_shared_ideal",
 ]
 NAMES = {name: PAPER["f16"][0] if name == "paper" else f"gemm_{name}" for name in RUNGS if name}
-operands = functools.cache(lambda: draw("f16", side))
-calls = [Call(kernel, rung("f16", "mma", name).run, operands) for name, kernel in NAMES.items()]
+draw = functools.partial(operands, "f16", side, side, side)
+calls = [Call(kernel, rung("f16", "mma", name).run, draw) for name, kernel in NAMES.items()]
 counters = chapter.counters("ladder", calls, METRICS)
 
 
