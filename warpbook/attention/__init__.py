@@ -28,8 +28,10 @@ def scaled_dot_product_attention(
 
     Args:
         query: (..., heads, queries, dim) in float16 or bfloat16, with a dim of 64 or 128.
-        key, value: (..., key heads, keys, dim), of the same type and on the same device.
-        attn_mask, dropout_p: Only the defaults are supported.
+        key: (..., key heads, keys, dim), of the same type and on the same device.
+        value: Like `key`.
+        attn_mask: Only None is supported.
+        dropout_p: Only 0 is supported.
         is_causal: Query i sees keys 0 to i, whatever the two lengths are.
         scale: 1 / sqrt(dim) if None.
         enable_gqa: Let each key head serve a group of neighbouring query heads.

@@ -66,7 +66,9 @@ def _ptx(code: bytes, name: str, arch: str) -> str:
     try:
         options = [b"--std=c++17", f"-arch={arch.replace('sm_', 'compute_')}".encode()]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            raise InputError(f"{name} does not compile to PTX for {arch}; it may include nothing.")
+            raise InputError(
+                f"{name} does not compile to PTX for {arch}. It must have no #include."
+            )
         text = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
         nvrtc.nvrtcGetPTX(program, text)
         return str(text.rstrip(b"\0").decode())

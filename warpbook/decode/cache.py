@@ -20,11 +20,14 @@ class KVCache:
     """An empty cache. Each token is quantized on its own, as `fp4.quantize` does it.
 
     Args:
-        batch, heads, capacity, dim: Sequences, key heads, the most tokens of a sequence, and the
-            channels of a head: 64 or 128.
+        batch: The number of sequences.
+        heads: The number of key heads.
+        capacity: The most tokens that a sequence can have.
+        dim: The channels of a head: 64 or 128.
         like: Any array, whose library and device the cache takes. None is NumPy.
-        key_scale, value_scale: NVFP4's tensor scales. Magnitudes saturate at 2,688 times these,
-            and blocks lose precision below 3/32 of them.
+        key_scale: NVFP4's tensor scale for the keys. Magnitudes saturate at 2,688 times this,
+            and blocks lose precision below 3/32 of it.
+        value_scale: The same for the values.
 
     Attributes:
         lengths: int32, (batch,), on the cache's device. Lower one in place to drop tokens.
@@ -75,8 +78,9 @@ class KVCache:
         that sequence's attention is NaN until its length is set back. `check` names it.
 
         Args:
-            key, value: (batch, heads, tokens, dim), or (batch, heads, dim) for one token, in
-                float16 or bfloat16.
+            key: (batch, heads, tokens, dim), or (batch, heads, dim) for one token, in float16 or
+                bfloat16.
+            value: Of the same shape and type.
         """
         k, v = as_operands({"key": key, "value": value}, DTYPES)
         check_place("key", k, "the cache", self._tiles)
