@@ -37,7 +37,7 @@ def refresh(
 
     def bring_up_to_date(chapter: Path) -> Executed:
         own_values = values[chapter]
-        own = _digest([chapter, chapter.with_name("study.toml")], paths.BOOK)
+        own = digest_of([chapter, chapter.with_name("study.toml")], paths.BOOK)
         chosen = hashlib.sha256(repr((own_values, _stamps(own_values))).encode()).hexdigest()[:8]
         path, fingerprint = folder / f"{name_of(chapter)}.ipynb", f"{shared}-{own}-{chosen}"
         current = load_if_current(chapter, path, fingerprint)
@@ -90,13 +90,15 @@ def _shared_inputs(gpu: Device | None) -> str:
     """The library, the kernels, the data, the installed packages, the NVRTC and the GPU."""
     packages = sorted({f"{package.name} {package.version}" for package in metadata.distributions()})
     trees = [
-        _digest(root.rglob("*"), root) for root in (paths.PACKAGE, paths.KERNELS, paths.data_dir())
+        digest_of(root.rglob("*"), root)
+        for root in (paths.PACKAGE, paths.KERNELS, paths.data_dir())
     ]
     nvrtc = os.environ.get("WARPBOOK_NVRTC", "")
     return hashlib.sha256(repr((gpu, packages, nvrtc, trees)).encode()).hexdigest()[:16]
 
 
-def _digest(files: Iterable[Path], root: Path) -> str:
+def digest_of(files: Iterable[Path], root: Path) -> str:
+    """A hash of the files' contents, and of their names below `root`."""
     digest = hashlib.sha256()
     for path in sorted(files):
         if path.is_file() and "__pycache__" not in path.parts:

@@ -1,7 +1,6 @@
 """Building the site: the executed notebooks and the other pages, through Jupyter Book."""
 
 import contextlib
-import hashlib
 import io
 import logging
 import re
@@ -55,7 +54,7 @@ def build(
         _update(paths.HOME, generated)  # so that a plain `jupyter-book build .` works too
 
     progress("rendering the pages")
-    _render(work.resolve(), (out / "html").resolve(), _digest(pages))
+    _render(work.resolve(), (out / "html").resolve())
     paths.write_whole(out / "html" / "index.html", _REDIRECT)
     return out / "html" / "index.html"
 
@@ -87,17 +86,13 @@ def _update(root: Path, files: Mapping[str, bytes]) -> None:
             paths.write_whole(root / name, content)
 
 
-def _digest(pages: Mapping[str, bytes]) -> bytes:
-    each = [(name, hashlib.sha256(content).digest()) for name, content in sorted(pages.items())]
-    return hashlib.sha256(repr(each).encode()).digest()
-
-
-def _render(work: Path, html: Path, digest: bytes) -> None:
+def _render(work: Path, html: Path) -> None:
     from jupyter_book.sphinx import build_sphinx
 
     source, clean, log = work / "source", work / "rendered-cleanly", io.StringIO()
     toc = source / "_toc.yml"
     fresh = not clean.exists()  # Sphinx would not repeat a warning about a page that it has read
+    digest = chapters.digest_of(source.rglob("*"), source).encode()
     changed = fresh or clean.read_bytes() != digest
     clean.unlink(missing_ok=True)
     with contextlib.redirect_stderr(log), contextlib.redirect_stdout(io.StringIO()):
