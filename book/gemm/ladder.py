@@ -22,10 +22,10 @@ import pandas as pd
 from warpbook import InputError
 from warpbook.attention import forms
 from warpbook.cuda import Kernel, Source
-from warpbook.gemm import gpu, paper, reference
+from warpbook.gemm import gpu, paper
 from warpbook.gemm.tiles import Tiling
-from warpbook.measure import Call, Case, Contender, Near
-from warpbook.measure.multiplying import operands
+from warpbook.measure import Call, Contender
+from warpbook.measure.multiplying import gemm_case, operands
 from warpbook.measure.peers import gemm as peers
 from warpbook.measure.rates import rate_case
 from warpbook.notebook import (
@@ -118,29 +118,17 @@ def rung(kind, api, name):
     )
 
 
-def make(kind):
-    a, b = operands(kind, side, side, side)
-    if kind == "s8":
-        return [a, b], [reference.matmul(a, b.T, "int32")]
-    c = reference.matmul(a, b.T, "float32")
-    near = {
-        t: [Near(c, reference.bound_for_random(a, b.T, c, t), t)] for t in ("float16", "float32")
-    }
-    return [a, b], {"": near["float16"], "float32": near["float32"]}
-
-
 # %%
 cases = [
-    Case(
-        f"{kind} {side}",
-        functools.partial(make, kind),
+    gemm_case(
+        kind,
+        [side] * 3,
         # Up one ladder and down the other, so that each rung has neighbours like its twin's.
         [*(rung(kind, "mma", n) for n in RUNGS), *(rung(kind, "wmma", n) for n in reversed(RUNGS))],
-        input=words,
         ceiling=False,
         rounds=12,
     )
-    for kind, words in [("f16", "standard normal"), ("s8", "uniform, -128 to 127")]
+    for kind in TYPES
 ]
 runs = chapter.measure("ladder", cases)
 

@@ -18,12 +18,17 @@ _INTEGERS = {"s8": 128, "s4": 8}  # from minus this, to one below it
 def gemm_case(
     kind: str, shape: Sequence[int], contenders: Sequence[Contender], **options: Any
 ) -> Case:
-    """`kind` is f16, bf16, s8 or s4, and `shape` is M, N and K. It is named such as "f16 4096"."""
+    """`kind` is f16, bf16, s8 or s4, and `shape` is M, N and K. It is named such as "f16 4096".
+
+    A contender whose floats come out in another type than they go in names that as its `answer`.
+    """
     m, n, k = shape
     name = f"{kind} {m}" if m == n == k else f"{kind} {m}x{n}x{k}"
     top = _INTEGERS.get(kind)
     words = f"uniform, -{top} to {top - 1}" if top else "standard normal"
-    return Case(name, functools.partial(_make, kind, m, n, k), contenders, input=words, **options)
+    answers = sorted({contender.answer for contender in contenders})
+    make = functools.partial(_make, kind, m, n, k, answers)
+    return Case(name, make, contenders, input=words, **options)
 
 
 def operations(case: str) -> int:
@@ -44,10 +49,14 @@ def _draw(kind: str, rows: int, k: int, seed: int) -> NDArray[Any]:
     return rng.standard_normal((rows, k), np.float32).astype(numpy_dtype(_FLOATS[kind]))
 
 
-def _make(kind: str, m: int, n: int, k: int) -> tuple[Arrays, Answers]:
+def _make(kind: str, m: int, n: int, k: int, answers: Sequence[str]) -> tuple[Arrays, Answers]:
     a, b = operands(kind, m, n, k)
     if kind in _INTEGERS:
         inputs = [reference.pack_int4(x) if kind == "s4" else x for x in (a, b)]
         return inputs, [reference.matmul(a, b.T, "int32")]
-    c, dtype = reference.matmul(a, b.T, "float32"), _FLOATS[kind]
-    return [a, b], [Near(c, reference.bound_for_random(a, b.T, c, dtype), dtype)]
+    c = reference.matmul(a, b.T, "float32")
+    types = {name: name or _FLOATS[kind] for name in answers}
+    return [a, b], {
+        name: [Near(c, reference.bound_for_random(a, b.T, c, dtype), dtype)]
+        for name, dtype in types.items()
+    }
