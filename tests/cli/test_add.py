@@ -127,6 +127,15 @@ def test_a_date_that_a_spreadsheet_rewrote_is_refused(cli, data, table):
     assert (status, "line 2: date is '1/2/2026'" in error) == (2, True)
 
 
+def test_an_interrupted_run_is_taken_and_said_to_be_unfinished(cli, data, row):
+    whole = runs.run_path(Path("out"), "NVIDIA L4", "sass", "add")
+    runs.write_run(whole.with_suffix(runs.PARTIAL), [row("first"), row("second")])
+    runs.write_run(whole.with_stem("fma"), [row()])
+    said = " ".join(cli("add", "out")[1].split())
+    assert (said.count("unfinished"), "ends with the case second" in said) == (1, True)
+    assert sorted(path.name for path in stored(data)) == ["add.csv", "fma.csv"]
+
+
 def test_a_run_is_placed_by_its_folder_or_else_by_its_rows(cli, data, row):
     mine = row(
         "add 16 Mi",

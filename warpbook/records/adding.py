@@ -180,6 +180,8 @@ def _add_run(made: Contribution, path: Path, hints: Hints) -> None:
         raise InputError(f"{path} is a second run of {study}/{experiment}: add one run at a time.")
     made.files[name] = table_text(origins.scrub_row(asdict(row)) for row in rows)
     made.summary.append(f"{study}/{experiment}, on {rows[0].gpu}")
+    if path.name.endswith(runs.PARTIAL):
+        made.summary[-1] += f": unfinished, and ends with the case {rows[-1].case}"
 
 
 def _experiment_of(path: Path, rows: list[runs.Row], given: str) -> tuple[str, str]:
