@@ -205,13 +205,14 @@ def step(name, watch=()):
         rows = run.case(cases[0].name).reindex([f"mma {each}".strip() for each in pair])
         columns["spread"] = list(rows["spread"])
         formats["spread"] = ".0%"
-        if run is runs.book and name:
-            columns["busy, %"] = [counters[0].value(NAMES[each], METRICS[0]) for each in pair]
-            columns["passes"] = [conflicts(counters[0], each) for each in pair]
+        profiled = [c for c in counters if c.label == run.label and name][:1]
+        for profile in profiled:
+            columns["busy, %"] = [profile.value(NAMES[each], METRICS[0]) for each in pair]
+            columns["passes"] = [conflicts(profile, each) for each in pair]
         table(
             pd.DataFrame(columns, [RUNGS[each] for each in pair]),
             "TOP/s. The columns from the spread on are for FP16 by PTX.",
-            source=run,
+            source=[run, *profiled],
             formats=formats,
         )
 

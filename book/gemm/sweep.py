@@ -198,8 +198,8 @@ ax.axvline(1, color=COLOURS["muted"], linewidth=0.8)
 for y in (5.5, 12.5):
     ax.axhline(y, color=COLOURS["muted"], linewidth=0.6)
 ax.grid(axis="y")
-ax.legend(loc="upper right")
-caption = "Each variant against the WMMA kernel of its type. A mark is N = 2048, and its line spans all five sizes."
+fig.legend(loc="outside upper right", ncols=3)
+caption = "Each variant against the WMMA kernel of its type. A mark is N = 2048, and its line spans all the sizes that were run."
 show(fig, caption, source=[l4, *runs], key="ratios")
 glue("int8_gain", ratios[runs.book.label][4096]["int8_ptx_mma_k32"], ".1f")
 glue("int4_gain", ratios[runs.book.label][4096]["int4_ptx_mma_k64"], ".1f")

@@ -131,15 +131,15 @@ def step(*names):
             "TFLOP/s": [tops(run, ladder, name) for name in names],
             "spread": list(run.case(ladder.name)["spread"].reindex(names)),
         }
-        shown = [run, counters[0]] if run is runs.book else [run]
-        if run is runs.book:
-            columns["busy"] = [busy(counters[0], name) / 100 for name in names]
+        profiled = [c for c in counters if c.label == run.label][:1]
+        for profile in profiled:
+            columns["busy"] = [busy(profile, name) / 100 for name in names]
         labels = [RUNGS.get(name, "9, without clusters") for name in names]
         formats = {"TFLOP/s": ".0f", "spread": ".0%", "busy": ".0%"}
         caption = f"In FP16, at {side}³."
         if np.isnan(columns.get("busy", [])).any():
             caption += " A dash marks a rung that was not profiled."
-        table(pd.DataFrame(columns, labels), caption, source=shown, formats=formats)
+        table(pd.DataFrame(columns, labels), caption, source=[run, *profiled], formats=formats)
 
 
 fig, axes = figure(len(runs), height=3.7)

@@ -123,15 +123,16 @@ def measured(run, kind):
 # %% tags=["hide-input"]
 chain, stream = encoded("sm_90a", "chain"), encoded("sm_90a", "stream")
 waits = chain["scoreboard"] == 1
-columns = {
-    "waits by": waits.map({True: "scoreboard", False: "stall"}),
-    "stall, chained": chain["stall"],
-}
-columns |= {f"latency, {run.label}": measured(run, "chain") for run in runs}
-columns |= {"stall, independent": stream["stall"]}
-columns |= {f"interval, {run.label}": measured(run, "stream") for run in runs}
-caption = "Cycles for one instruction on one scheduler: as encoded for sm_90a, and as timed."
-table(pd.DataFrame(columns), caption, source=[loops, *runs], formats=".1f")
+for run in runs:
+    columns = {
+        "waits by": waits.map({True: "scoreboard", False: "stall"}),
+        "stall, chained": chain["stall"],
+        "latency, timed": measured(run, "chain"),
+        "stall, independent": stream["stall"],
+        "interval, timed": measured(run, "stream"),
+    }
+    caption = "Cycles for one instruction on one scheduler: as encoded for sm_90a, and as timed."
+    table(pd.DataFrame(columns), caption, source=[run, loops], formats=".1f")
 PRODUCTS = ["hmma", "imma", "hmma_sp", "imma_sp"]
 plain = ~waits & ~waits.index.isin([CHAINS[name].mnemonic for name in ["imad_hi", *PRODUCTS]])
 observed(

@@ -87,14 +87,14 @@ class Chapter:
         """
         take = functools.partial(profiling.profile, launches)
         kernels = [profiling.as_call(launch).kernel for launch in launches]
-        return self._profiles(experiment, kernels, take, only_on)
+        return self._profiles(experiment, kernels, profiles.SAMPLES, take, only_on)
 
     def counters(
         self, experiment: str, calls: Sequence[Call], metrics: Sequence[str], *, only_on: str = ""
     ) -> list[Counters]:
         """As `profile`, but Nsight Compute's metrics of these names, for whole launches."""
         take = functools.partial(profiling.count, calls, metrics)
-        return self._profiles(experiment, [call.kernel for call in calls], take, only_on)
+        return self._profiles(experiment, [call.kernel for call in calls], metrics, take, only_on)
 
     def results(self, name: str, columns: Sequence[str]) -> Figures:
         """These columns of a table in data/results, which a script computed."""
@@ -127,10 +127,11 @@ class Chapter:
         self,
         experiment: str,
         kernels: list[str],
+        metrics: Sequence[str],
         take: Callable[[Device], list[dict[str, Any]]],
         only_on: str,
     ) -> list[Counters]:
-        found = profiles.load(self.study.name, experiment, kernels)
+        found = profiles.load(self.study.name, experiment, kernels, metrics)
         if self.device and only_on not in ("", self.device.arch):
             where = f"The profile on your {short_name(self.device.name)}."
             gap("unsupported", f"{where} It needs {only_on}.", wanted=False)

@@ -4,6 +4,7 @@ import pandas as pd
 
 from warpbook.notebook import profiles
 from warpbook.notebook.code import Codes
+from warpbook.notebook.evidence import provenance
 from warpbook.notebook.output import emit, text
 from warpbook.notebook.tables import table
 from warpbook.notebook.views.listing import listing_html
@@ -39,15 +40,22 @@ def contributions(codes: Codes) -> None:
     if views:
         summary = "<summary>More of these kernels, from other compilers and contributors</summary>"
         emit(f"<details>{summary}{''.join(views)}</details>", "More listings.")
-    found = {c.label: (c, c.profile) for c in profiles.contributed(names) if c.profile}
-    if found:
-        summary = pd.concat(
-            {label: p.summary() for label, (_, p) in found.items()}, names=[None, None]
-        )
-        summary = summary[summary.index.get_level_values(1).isin(list(names))]
-        table(
-            summary, "Contributed profiles.", source=[c for c, _ in found.values()], formats=",.4g"
-        )
+    _profiles(list(names))
+
+
+def _profiles(kernels: list[str]) -> None:
+    """One with only a chapter's own counters has nothing to sum up, and is shown beside those."""
+    shown, parts = [], []
+    for counters in profiles.contributed(kernels):
+        assert counters.profile
+        rows = counters.profile.summary()
+        rows = rows[rows.index.isin(kernels)].dropna(axis="columns", how="all")
+        if len(rows.columns) > 1:
+            shown.append(counters)
+            parts.append(rows)
+    if shown:
+        summary = pd.concat(parts, keys=[counters.label for counters in shown])
+        table(summary, "Contributed profiles.", source=provenance(shown), formats=",.4g")
 
 
 def _folded(headline: str, *details: str) -> str:

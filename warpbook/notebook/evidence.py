@@ -94,6 +94,11 @@ def short_name(gpu: str) -> str:
     return gpu.removeprefix("NVIDIA ")
 
 
+def is_yours(label: str) -> bool:
+    """Whether a source's label is that of the reader's own GPU or compiler."""
+    return label.endswith(("(your GPU)", "(yours)"))
+
+
 def each(evidence: Evidence | Iterable[Evidence]) -> list[Any]:
     return [evidence] if isinstance(evidence, Evidence) else list(evidence)
 

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from warpbook.notebook.evidence import Evidence, Runs, provenance
 from warpbook.notebook.output import captioned, emit, text
@@ -54,7 +55,9 @@ def figure(
 ) -> tuple[Any, Any]:
     """A figure as wide as the text, `height` inches a row, and its axes as a 2-D array."""
     mpl.rcParams.update(_STYLE)
-    made = Figure(figsize=(7.6, height * rows), layout="constrained")
+    # Without a gap between rows, one's axis label reads as the next one's heading.
+    layout = ConstrainedLayoutEngine(h_pad=0.1 if rows > 1 else None)
+    made = Figure(figsize=(7.6, height * rows), layout=layout)
     return made, made.subplots(rows, columns, squeeze=False, **options)
 
 

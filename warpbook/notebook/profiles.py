@@ -17,6 +17,8 @@ from warpbook.records import origins, profiles
 from warpbook.records.studies import BOOK_GPU
 from warpbook.text import write_table
 
+SAMPLES = ("samples",)
+
 
 @dataclass(frozen=True)
 class Counters(Evidence):
@@ -47,8 +49,10 @@ def gpu_label(profile: profiles.Profile) -> str:
     return short_name(profile.gpu) or profile.arch or "a GPU that was not named"
 
 
-def load(study: str, experiment: str, kernels: Collection[str]) -> list[Counters]:
-    """The book's own first, if only as a gap."""
+def load(
+    study: str, experiment: str, kernels: Collection[str], metrics: Collection[str] = SAMPLES
+) -> list[Counters]:
+    """The book's own first, if only as a gap. A contribution counts if it has one of `metrics`."""
     found = paths.data_dir().glob(f"profiles/*/{study}/{experiment}.csv")
     recorded = [profiles.read_profile(path) for path in sorted(found)]
     own = next((p for p in recorded if BOOK_GPU in p.gpu.split()), None)
@@ -60,7 +64,8 @@ def load(study: str, experiment: str, kernels: Collection[str]) -> list[Counters
     else:
         book = Counters.of(own, "Recorded", "", binding=True)
     others = [p for p in recorded if p is not own and p.freshness() != "stale"]
-    return [book, *(Counters.of(p, "Recorded", "", False) for p in others), *contributed(kernels)]
+    sent = [c for c in contributed(kernels) if c.profile and c.profile.has_any(kernels, metrics)]
+    return [book, *(Counters.of(p, "Recorded", "", False) for p in others), *sent]
 
 
 def contributed(kernels: Collection[str]) -> Iterator[Counters]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from warpbook.notebook.evidence import Evidence, provenance
+from warpbook.notebook.evidence import Evidence, Run, each, is_yours, provenance
 from warpbook.notebook.output import captioned, emit, text
+from warpbook.notebook.profiles import Counters
 
 
 def table(
@@ -15,10 +16,20 @@ def table(
     source: str | Evidence | Iterable[Evidence],
     formats: str | Mapping[str, str] = ".4g",
 ) -> None:
-    """Show a table. `formats` is a format for all numbers, or one for each column by name."""
+    """Show a table. `formats` is a format for all numbers, or one for each column by name.
+
+    It is folded if its first source is a GPU that is neither the book's nor the reader's.
+    """
     if frame.index.nlevels > 1 and frame.index.get_level_values(0).nunique() == 1:
         frame = frame.droplevel(0)  # one GPU needs no column: the caption names it
-    emit(captioned(table_html(frame, formats), caption, provenance(source)), frame.to_string())
+    sources = [] if isinstance(source, str) else each(source)
+    words = source if isinstance(source, str) else provenance(sources)
+    markup = captioned(table_html(frame, formats), caption, words)
+    match sources:
+        case [Run() | Counters() as first, *_] if not (first.binding or is_yours(first.label)):
+            summary = f"<summary>The same on {text(first.label)}</summary>"
+            markup = f'<details class="wb-other">{summary}{markup}</details>'
+    emit(markup, frame.to_string())
 
 
 def table_html(frame: pd.DataFrame, formats: str | Mapping[str, str]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,10 @@ class Profile:
         rows = self.table[(self.table["kernel"] == kernel) & (self.table["address"] == "")]
         named = [name.partition(" [")[0] == metric for name in rows["metric"]]
         return float(rows["value"][named].median()) if any(named) else math.nan
+
+    def has_any(self, kernels: Collection[str], metrics: Collection[str]) -> bool:
+        names = self.table["metric"][self.table["kernel"].isin(list(kernels))].unique()
+        return any(name.partition(" [")[0] in metrics for name in names)
 
     def instructions(self, kernel: str) -> pd.DataFrame:
         """The instructions of the kernel's first launch, indexed by address and text."""

@@ -1,0 +1,57 @@
+"""How other people's runs and profiles enter a chapter."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from warpbook import paths
+from warpbook.notebook import Chapter, contributions, profiles, table
+from warpbook.notebook.evidence import Figures, Run, is_yours
+from warpbook.records.profiles import PROVENANCE
+from warpbook.text import write_table
+
+
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    """Writes made-up profiles, all into one contribution."""
+    shutil.copytree(paths.HOME / "data/sass/sass/add", tmp_path / "sass/sass/add")
+    monkeypatch.setenv("WARPBOOK_DATA", str(tmp_path))
+
+    def write(name, kernel, metric, value):
+        row = {"launch": 0, "kernel": kernel, "address": "", "instruction": "", "metric": metric}
+        row |= dict.fromkeys(PROVENANCE, "") | {"gpu": "L4", "date": "2026-01-31", "value": value}
+        write_table(tmp_path / f"contributed/tester/profiles/{name}.csv", [row])
+
+    return write
+
+
+def test_only_the_table_of_a_third_gpu_is_folded(shown, row):
+    book, mine = Run.of([row()], "recorded", True), Run.of([row()], "live", False)
+    theirs = Run.of([row(gpu="<b>L4")], "recorded", False, "yourname-1a")
+    cited = Figures("cited", "Cited.", False, pd.DataFrame())
+    for source in (book, mine, cited, [book, theirs], "Words.", theirs, iter([theirs, cited])):
+        table(pd.DataFrame({"a": [1]}), "A table.", source=source)
+    assert ["<details" in page for page in shown] == [False] * 5 + [True] * 2
+    assert "The same on &lt;b&gt;L4 (yourname-1a)" in shown[-1] and "Cited." in shown[-1]
+    assert (is_yours(mine.label), is_yours(theirs.label)) == (True, False)
+
+
+def test_a_profile_counts_only_where_it_has_a_metric_that_is_asked_for(send, shown):
+    send("a", "add_checked", "busy [%]", 12)
+    send("b", "add_checked", "idle", 34)
+    send("c", "add_clamped", "busy [%]", 56)
+    _, sent = profiles.load("sass", "x", ["add_checked"], ["busy", "other"])
+    assert sent.value("add_checked", "busy") == 12
+    assert len(profiles.load("sass", "x", ["add_checked"])) == 1
+
+
+def test_a_chapter_ends_with_each_profile_that_has_something_to_sum_up(send, shown):
+    send("a", "add_checked", "busy", 12)
+    codes = Chapter("sass").code("sass/add.cu")
+    contributions(codes)
+    assert "Contributed profiles" not in "".join(shown)
+    send("b", "add_checked", "registers", 123)
+    send("c", "add_clamped", "duration_us", 456)
+    contributions(codes)
+    assert all(f"<td>{value}</td>" in shown[-1] for value in (123, 456))
