@@ -84,5 +84,5 @@ def test_the_example_of_the_sass_tools_runs():
 
 def test_the_data_stays_small():
     sizes = {path: path.stat().st_size for path in paths.data_dir().rglob("*") if path.is_file()}
-    assert sum(sizes.values()) < 15e6
+    assert sum(sizes.values()) < 15e6, "data/ is full: send fewer kernels, with `add -k`."
     assert 0 < sum(size for path, size in sizes.items() if "models" in path.parts) <= 3e6
