@@ -178,9 +178,9 @@ for (kind, title), panel in zip(titles.items(), panels, strict=True):
             panel.scatter(
                 timed,
                 places,
-                s=16,
+                s=26 if run.binding else 9,
                 marker=marker,
-                color=COLOURS["peer"],
+                color=COLOURS["peer" if run.binding else "ink"],
                 label=f"timed on {run.label}",
                 zorder=3,
             )

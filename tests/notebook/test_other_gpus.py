@@ -8,6 +8,8 @@ import pytest
 from warpbook import paths
 from warpbook.notebook import Chapter, contributions, profiles, table
 from warpbook.notebook.evidence import Figures, Run, is_yours
+from warpbook.publish.contributed import contributed_page
+from warpbook.records import runs
 from warpbook.records.profiles import PROVENANCE
 from warpbook.text import write_table
 
@@ -55,3 +57,16 @@ def test_a_chapter_ends_with_each_profile_that_has_something_to_sum_up(send, sho
     send("c", "add_clamped", "duration_us", 456)
     contributions(codes)
     assert all(f"<td>{value}</td>" in shown[-1] for value in (123, 456))
+
+
+def test_the_page_of_contributions_has_a_line_for_a_study_and_for_bare_counters(
+    send, row, tmp_path
+):
+    send("a", "<k>", "busy", 12)
+    for name in ("add", "fma"):
+        runs.write_run(
+            runs.run_path(tmp_path / "contributed/tester", "L4", "sass", name), [row(gpu="L4")]
+        )
+    page = contributed_page(tmp_path)
+    assert "Timings of sass on L4: add, fma." in page
+    assert "Counters on L4 of &lt;k&gt;." in page and "<table" not in page

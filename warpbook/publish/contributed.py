@@ -16,6 +16,7 @@ from warpbook.records import dumps, origins, probes, profiles, runs
 from warpbook.records.studies import kernel_sources
 from warpbook.sass.builder import generation
 
+_NAMED = 3  # kernels of a profile that has no table
 _ROWS_A_KERNEL = 400
 _ROWS_A_PAGE = 4000  # which keeps it under 2 MB
 
@@ -32,7 +33,7 @@ def contributed_page(root: Path) -> str:
     page = _Page()
     sections = [
         raw(
-            f'<div class="wb"><h2 id="sent-{text(folder.name)}">{text(folder.name)}</h2>'
+            f'<div class="wb wb-sender"><h2 id="sent-{text(folder.name)}">{text(folder.name)}</h2>'
             f"{''.join(page.parts(folder))}</div>"
         )
         for folder in origins.contributions(root)
@@ -45,20 +46,11 @@ class _Page:
         self._sources, self._rows_left = kernel_sources(), _ROWS_A_PAGE
 
     def parts(self, folder: Path) -> Iterator[str]:
-        for path in sorted(folder.glob("runs/*/*/*.csv")):
-            first = runs.read_run(path)[0]
-            yield (
-                f"<p>Timings of {text(path.parent.name)}/{text(path.stem)} on "
-                f"{text(short_name(first.gpu))}.</p>"
-            )
+        yield from _timings(folder)
         for rows in map(probes.read_probe, sorted(folder.glob("probes/*.csv"))):
             yield f"<p>From {text(probes.summary(rows))}.</p>"
-        for profile in map(profiles.read_profile, sorted(folder.glob("profiles/**/*.csv"))):
-            summary = profile.summary().rename(index=lambda name: name[:120])
-            yield (
-                f'<p>A profile on {text(gpu_label(profile))}:</p><div class="wb-scroll wb-sent">'
-                f"{table_html(summary, ',.6g')}</div>"
-            )
+        for path in sorted(folder.glob("profiles/**/*.csv")):
+            yield _profile(profiles.read_profile(path))
         others: dict[str, list[Code]] = {}
         found = map(dumps.read_contributed, dumps.find_contributed(folder))
         for dump in sorted(found, key=lambda dump: generation(dump.arch)):
@@ -85,3 +77,24 @@ class _Page:
             panels.append((code, panel(code.kernels[name], False, {}, shown) + note))
             instructions += body[:shown]
         return view([name], panels, instructions, key=LANES_KEY, book="")
+
+
+def _timings(folder: Path) -> Iterator[str]:
+    experiments: dict[tuple[str, str], list[str]] = {}
+    for path in sorted(folder.glob("runs/*/*/*.csv")):
+        gpu = short_name(runs.read_run(path)[0].gpu)
+        experiments.setdefault((path.parent.name, gpu), []).append(path.stem)
+    for (study, gpu), names in experiments.items():
+        yield f"<p>Timings of {text(study)} on {text(gpu)}: {text(', '.join(names))}.</p>"
+
+
+def _profile(profile: profiles.Profile) -> str:
+    summary = profile.summary().rename(index=lambda name: name[:120])
+    gpu = text(gpu_label(profile))
+    if len(summary.columns) == 1:  # only the launches
+        more = f" and {len(summary) - _NAMED} more" * (len(summary) > _NAMED)
+        return f"<p>Counters on {gpu} of {text(', '.join(summary.index[:_NAMED]))}{more}.</p>"
+    return (
+        f'<p>A profile on {gpu}:</p><div class="wb-scroll wb-sent">'
+        f"{table_html(summary, ',.6g')}</div>"
+    )
