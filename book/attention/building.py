@@ -38,6 +38,7 @@ from warpbook.notebook import (
     contributions,
     figure,
     glue,
+    grid,
     hypothesis,
     inferred,
     observed,
@@ -217,14 +218,12 @@ timings = {
     if not suffix or times.notna().any()
 }
 colours = ["step"] * (len(STEPS) - 1) + ["ours"]
-fig, axes = figure(len(timings) // 2 + 1, 2, height=3.5, sharey=True)
-bars(axes[0, 0], counts, colours, format_spec=".1f")
-axes[0, 0].set(title="sm_120a\ncompiled only", xlabel="instructions for each k64 product")
-for ax, (title, times) in zip(axes.flat[1:], timings.items(), strict=False):
+fig, (counted, *timed) = grid(1 + len(timings), height=3.5, sharey=True)
+bars(counted, counts, colours, format_spec=".1f")
+counted.set(title="sm_120a\ncompiled only", xlabel="instructions for each k64 product")
+for ax, (title, times) in zip(timed, timings.items(), strict=True):
     bars(ax, times, colours, format_spec=".2f")
     ax.set(title=title, xlabel="ms")
-for ax in axes.flat[1 + len(timings) :]:
-    ax.set_visible(False)
 caption = (
     f"Ten steps, at {ladder.name.split()[1]} (batch, heads, tokens, channels). Lower is better."
 )

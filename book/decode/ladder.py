@@ -29,8 +29,8 @@ from warpbook.notebook import (
     Chapter,
     bars,
     contributions,
-    figure,
     glue,
+    grid,
     hypothesis,
     listing,
     observed,
@@ -104,14 +104,12 @@ WHO = {
 hopper, LABELS = loops["sm_90a"], RUNGS | WHO
 colours = ["step"] * 5 + ["ours"] + ["peer"] * 3 + ["muted"]
 counts = pd.Series({label: per_word(hopper, name) for name, label in LABELS.items()})
-fig, axes = figure(len(runs) // 2 + 1, 2, height=3.6, sharey=True)
-bars(axes[0, 0], counts, colours, format_spec=".1f", gaps="")
-axes[0, 0].set(title="counted in the SASS", xlabel="instructions for eight weights")
-for ax, run in zip(axes.flat[1:], runs, strict=False):
+fig, (counted, *timed) = grid(1 + len(runs), height=3.6, sharey=True)
+bars(counted, counts, colours, format_spec=".1f", gaps="")
+counted.set(title="counted in the SASS", xlabel="instructions for eight weights")
+for ax, run in zip(timed, runs, strict=True):
     bars(ax, run.case(case.name)["gbps"].reindex(list(LABELS)).rename(LABELS), colours)
     ax.set(title=run.label, xlabel="GB/s of FP4")
-for ax in axes.flat[1 + len(runs) :]:
-    ax.set_visible(False)
 caption = f"One token times {rows}×{columns} weights. Every rate counts the bytes of FP4, though cuBLAS reads bfloat16."
 show(fig, caption, source=[hopper, *runs], key="rungs")
 glue("budget", budget, ".0f")

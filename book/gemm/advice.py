@@ -15,7 +15,7 @@ side = 4096  # M, N and K, as in the ladder
 import numpy as np
 import pandas as pd
 
-from warpbook.notebook import Chapter, bars, figure, glue, inferred, observed, show
+from warpbook.notebook import Chapter, bars, figure, glue, inferred, observed, same_gpu, show
 
 chapter = Chapter("gemm")
 runs, ladder = chapter.measured("final"), chapter.measured("ladder")
@@ -37,7 +37,7 @@ CASES = {"FP16": f"f16 {side}", "INT8": f"s8 {side}"}
 
 def microseconds(run, case, who):
     """The paper's kernel was timed with the other rungs."""
-    beside = {each.label: each for each in ladder}.get(run.label, run)
+    beside = same_gpu(ladder, run) or run
     return (beside if who == "mma paper" else run).us(case, who)
 
 

@@ -32,6 +32,7 @@ from warpbook.notebook import (
     glue,
     hypothesis,
     observed,
+    same_gpu,
     show,
     source,
     table,
@@ -235,10 +236,6 @@ MARKS = {
 
 def intensity(kind, m, n, k):
     return 2 * m * n * k / (WIDTHS[kind][0] * (m + n) * k + WIDTHS[kind][1] * m * n)
-
-
-def same_gpu(experiment, run):
-    return next((each for each in experiment if each.label == run.label), None)
 
 
 whole = [run for run in runs if all(same_gpu(e, run) for e in (skinny, roofs))] or [runs.book]

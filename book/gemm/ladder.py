@@ -36,6 +36,7 @@ from warpbook.notebook import (
     glue,
     inferred,
     observed,
+    same_gpu,
     sass_diff,
     show,
     source,
@@ -205,14 +206,14 @@ def step(name, watch=()):
         rows = run.case(cases[0].name).reindex([f"mma {each}".strip() for each in pair])
         columns["spread"] = list(rows["spread"])
         formats["spread"] = ".0%"
-        profiled = [c for c in counters if c.label == run.label and name][:1]
-        for profile in profiled:
+        profile = same_gpu(counters, run) if name else None
+        if profile:
             columns["busy, %"] = [profile.value(NAMES[each], METRICS[0]) for each in pair]
             columns["passes"] = [conflicts(profile, each) for each in pair]
         table(
             pd.DataFrame(columns, [RUNGS[each] for each in pair]),
             "TOP/s. The columns from the spread on are for FP16 by PTX.",
-            source=[run, *profiled],
+            source=[run, profile] if profile else run,
             formats=formats,
         )
 

@@ -31,8 +31,8 @@ from warpbook.notebook import (
     Chapter,
     bars,
     contributions,
-    figure,
     glue,
+    grid,
     hypothesis,
     listing,
     observed,
@@ -222,14 +222,10 @@ def issued(name):
 
 NAMES = {**{name: name for name in GENERATIONS}, "cublas": "cuBLAS"}
 counts = pd.Series({name: issued(name) for name in GENERATIONS})
-fig, axes = figure(len(runs) // 2 + 1, 2, height=2.1)
-bars(axes[0, 0], counts, ["step", "ours", "accent"], room=1.3)
-axes[0, 0].set(
-    title="counted in the SASS", xlabel="instructions in a stage's loops, over all warps"
-)
-for ax in axes.flat[1 + len(runs) :]:
-    ax.set_visible(False)
-for run, ax in zip(runs, axes.flat[1:], strict=False):
+fig, (counted, *timed) = grid(1 + len(runs), height=2.1)
+bars(counted, counts, ["step", "ours", "accent"], room=1.3)
+counted.set(title="counted in the SASS", xlabel="instructions in a stage's loops, over all warps")
+for run, ax in zip(runs, timed, strict=True):
     rows = run.case(case.name).reindex(NAMES).rename(NAMES)
     gaps = rows["status"].fillna("not run").replace("unsupported", "needs another GPU")
     speeds = operations(case.name) / rows["median_us"] / 1e6

@@ -32,6 +32,7 @@ from warpbook.notebook import (
     glue,
     inferred,
     observed,
+    same_gpu,
     sass_diff,
     show,
     source,
@@ -131,15 +132,15 @@ def step(*names):
             "TFLOP/s": [tops(run, ladder, name) for name in names],
             "spread": list(run.case(ladder.name)["spread"].reindex(names)),
         }
-        profiled = [c for c in counters if c.label == run.label][:1]
-        for profile in profiled:
+        if profile := same_gpu(counters, run):
             columns["busy"] = [busy(profile, name) / 100 for name in names]
         labels = [RUNGS.get(name, "9, without clusters") for name in names]
         formats = {"TFLOP/s": ".0f", "spread": ".0%", "busy": ".0%"}
         caption = f"In FP16, at {side}³."
         if np.isnan(columns.get("busy", [])).any():
             caption += " A dash marks a rung that was not profiled."
-        table(pd.DataFrame(columns, labels), caption, source=[run, *profiled], formats=formats)
+        shown = [run, profile] if profile else run
+        table(pd.DataFrame(columns, labels), caption, source=shown, formats=formats)
 
 
 fig, axes = figure(len(runs), height=3.7)

@@ -3,7 +3,8 @@
 from warpbook.notebook.chapter import Chapter
 from warpbook.notebook.claims import hypothesis, inferred, observed
 from warpbook.notebook.elsewhere import contributions, recompiled
-from warpbook.notebook.figures import COLOURS, bars, figure, show, time_bars
+from warpbook.notebook.evidence import same_gpu
+from warpbook.notebook.figures import COLOURS, bars, figure, grid, show, time_bars
 from warpbook.notebook.output import glue
 from warpbook.notebook.sources import source
 from warpbook.notebook.tables import table
@@ -16,11 +17,13 @@ __all__ = [
     "contributions",
     "figure",
     "glue",
+    "grid",
     "hypothesis",
     "inferred",
     "listing",
     "observed",
     "recompiled",
+    "same_gpu",
     "sass_diff",
     "show",
     "source",

@@ -55,6 +55,7 @@ def _profiles(kernels: list[str]) -> None:
             parts.append(rows)
     if shown:
         summary = pd.concat(parts, keys=[counters.label for counters in shown])
+        # The source is given in words, since no table of the book's stands above to fold under.
         table(summary, "Contributed profiles.", source=provenance(shown), formats=",.4g")
 
 

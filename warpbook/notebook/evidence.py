@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -92,6 +92,14 @@ class Figures(Evidence):
 
 def short_name(gpu: str) -> str:
     return gpu.removeprefix("NVIDIA ")
+
+
+_Source = TypeVar("_Source", bound=Evidence)
+
+
+def same_gpu(sources: Iterable[_Source], run: Evidence) -> _Source | None:
+    """Of another experiment's runs or profiles, the first from the same card and sender."""
+    return next((source for source in sources if source.label == run.label), None)
 
 
 def is_yours(label: str) -> bool:

@@ -61,6 +61,14 @@ def figure(
     return made, made.subplots(rows, columns, squeeze=False, **options)
 
 
+def grid(count: int, **options: Any) -> tuple[Any, list[Any]]:
+    """A `figure` of `count` panels, two to a row, and its axes in reading order."""
+    made, axes = figure(math.ceil(count / 2), 2, **options)
+    for spare in axes.flat[count:]:
+        spare.set_visible(False)
+    return made, list(axes.flat[:count])
+
+
 def bars(
     axes: Any,
     values: pd.Series,

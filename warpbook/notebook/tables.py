@@ -22,9 +22,8 @@ def table(
     """
     if frame.index.nlevels > 1 and frame.index.get_level_values(0).nunique() == 1:
         frame = frame.droplevel(0)  # one GPU needs no column: the caption names it
-    sources = [] if isinstance(source, str) else each(source)
-    words = source if isinstance(source, str) else provenance(sources)
-    markup = captioned(table_html(frame, formats), caption, words)
+    sources = source if isinstance(source, str) else each(source)
+    markup = captioned(table_html(frame, formats), caption, provenance(sources))
     match sources:
         case [Run() | Counters() as first, *_] if not (first.binding or is_yours(first.label)):
             summary = f"<summary>The same on {text(first.label)}</summary>"
