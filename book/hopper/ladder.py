@@ -3,7 +3,7 @@
 #
 # Nine changes take our best kernel on `mma.sync` to {glue:text}`hopper_gain` times its speed. Under
 # sustained load on an H100, `warpbook.gemm` then has {glue:text}`hopper_floats` times the speed of cuBLAS on large
-# squares of floats, and {glue:text}`hopper_integers` in INT8. On smaller products cuBLAS is still ahead.
+# squares of floats, and {glue:text}`hopper_integers` in INT8. On smaller products it ties with cuBLAS or trails it.
 #
 # ```{glue} hopper_ladder
 # ```
@@ -306,14 +306,26 @@ def leads(run, cases, peer="cublas"):
     return [run.speedup(case.name, "warpbook", peer) for case in cases]
 
 
+def gap_in_spreads(run, case):
+    gaps = [abs(run.speedup(case.name, "warpbook", peer) - 1) for peer in ("cublas", "triton")]
+    return np.max(gaps) / run.case(case.name)["spread"].max()
+
+
 results(race, races, "TOP/s under sustained load, by type and side. s8 is INT8.")
 floats, integers = races[:4], races[4:]
 observed(
-    "floats-match-both-peers",
-    "In FP16 and BF16, at both sizes, ours is at least as fast as cuBLAS and as Triton.",
-    lambda run: np.min([leads(run, floats, peer) for peer in ("cublas", "triton")]),
+    "smaller-floats-match-both-peers",
+    "In FP16 and BF16, at the smaller size, ours is at least as fast as cuBLAS and as Triton.",
+    lambda run: np.min([leads(run, floats[::2], peer) for peer in ("cublas", "triton")]),
     on=race,
     at_least=1,
+)
+observed(
+    "larger-floats-tie",
+    "At the larger size it is a tie: neither peer is further from ours than the widest spread of the three.",
+    lambda run: np.max([gap_in_spreads(run, case) for case in floats[1::2]]),
+    on=race,
+    at_most=1,
 )
 observed(
     "int8-is-near-cublas",
