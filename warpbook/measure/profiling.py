@@ -18,6 +18,7 @@ from warpbook.cuda.arrays import upload
 from warpbook.cuda.launch import watch_launches
 from warpbook.cuda.wheels import require
 from warpbook.ncu import running
+from warpbook.ncu.launches import without_unit
 from warpbook.records import profiles, runs
 from warpbook.text import today
 
@@ -72,7 +73,7 @@ def count(calls: Sequence[Call], metrics: Sequence[str], device: Device) -> list
     ncu.find()  # before any input is drawn
     with _program([(call.function, call.make()) for call in calls]) as (command, launched):
         whole = running.count(command, [call.kernel for call in calls], metrics)
-        whole = whole.rename(columns=lambda name: name.partition(" [")[0])
+        whole = whole.rename(columns=without_unit)
         return _rows(whole.reindex(columns=["kernel", *metrics]), launched(), device)
 
 

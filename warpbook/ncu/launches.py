@@ -59,6 +59,11 @@ def why_empty(lines: Sequence[str]) -> str:
     return "It is truncated, or is not Nsight Compute's details or raw page."
 
 
+def without_unit(column: str) -> str:
+    """The metric in a column's name, which may end with its unit in brackets."""
+    return column.partition(" [")[0]
+
+
 def _row(launch: Launch, mark: str | None) -> dict[str, object]:
     metrics: dict[str, float] = {}
     for name, unit, cell in launch.metrics:
@@ -70,7 +75,7 @@ def _row(launch: Launch, mark: str | None) -> dict[str, object]:
         column = f"{name} [{base}]" if base else name
         if math.isnan(metrics.get(column, math.nan)):
             metrics[column] = float(f"{number * factor:.15g}")
-    known = {key: v for c, v in metrics.items() if v == v for key in (c, c.partition(" [")[0])}
+    known = {key: v for c, v in metrics.items() if v == v for key in (c, without_unit(c))}
     common = {
         column: next((known[name] for name in names if name in known), math.nan)
         for column, names in _COMMON.items()

@@ -72,12 +72,12 @@ class Profile:
     def value(self, kernel: str, metric: str) -> float:
         """The median over the kernel's launches. A metric's unit need not be named."""
         rows = self.table[(self.table["kernel"] == kernel) & (self.table["address"] == "")]
-        named = [name.partition(" [")[0] == metric for name in rows["metric"]]
+        named = [launches.without_unit(name) == metric for name in rows["metric"]]
         return float(rows["value"][named].median()) if any(named) else math.nan
 
     def has_any(self, kernels: Collection[str], metrics: Collection[str]) -> bool:
         names = self.table["metric"][self.table["kernel"].isin(list(kernels))].unique()
-        return any(name.partition(" [")[0] in metrics for name in names)
+        return any(launches.without_unit(name) in metrics for name in names)
 
     def instructions(self, kernel: str) -> pd.DataFrame:
         """The instructions of the kernel's first launch, indexed by address and text."""
