@@ -160,8 +160,10 @@ observed(
 
 
 def skips_the_slow_path(code):
-    body = code.find("math_sinf")
-    (loop,), (product,) = code.loops("math_sinf"), code.find("math_sinf", "DMUL")
+    body, loops = code.find("math_sinf"), code.loops("math_sinf")
+    if not loops:
+        return False
+    (loop,), (product,) = loops, code.find("math_sinf", "DMUL")
     (test,) = (i for i in body if "105615" in i.operands)
     between = body[body.index(test) : body.index(loop[0])]
     jumps = (i for i in between if i.opcode == "BRA" and i.predicate == f"@!{test.operands[0]}")
