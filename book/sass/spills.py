@@ -195,6 +195,7 @@ glue("spills_slower", runs.book.speedup(case.name, *NAMES), ".0f")
 # An instruction names its registers, and cannot choose one at run time. So an array with an index
 # that the compiler does not know goes to the stack, unless it is tiny. The disassembler tells the
 # two causes apart: it marks only true spills `SpillRefill`, so the mark is missing below.
+# That takes a recent `nvdisasm`: 13.5, which Warpbook installs, prints the mark, and 13.3 does not.
 
 # %% tags=["hide-input"]
 source("kernels/sass/spills.cu", "count")
