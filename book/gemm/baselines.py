@@ -1,8 +1,9 @@
 # %% [markdown]
 # # Baselines, and the roofline
 #
-# On an H100, our best kernel on `mma.sync` has {glue:text}`of_cutlass` times the speed of CUTLASS's on the same
-# instruction, and {glue:text}`of_cublas` of that of cuBLAS, which uses [a newer one](../hopper/ladder.ipynb). With 32 rows or fewer the
+# On an H100, our best kernel on `mma.sync` ties with CUTLASS's on the same instruction on large squares, and has
+# {glue:text}`of_cutlass` times its speed on smaller ones. On the large ones it has {glue:text}`of_cublas` of the speed of cuBLAS,
+# which uses [a newer instruction](../hopper/ladder.ipynb). With 32 rows or fewer the
 # instruction no longer matters, and ours is at worst {glue:text}`skinny_gap` behind cuBLAS, and often ahead.
 #
 # ```{glue} roofline
@@ -104,13 +105,14 @@ for run in runs:
     rates = pd.DataFrame(
         {WHO[who]: {c.name: tops(run, c.name, who) for c in squares} for who in WHO}
     )
+    rates["our spread"] = run.table["spread"].xs("mma", level="contender")
     rates["SM clock, MHz"] = run.table["sm_mhz"].astype(float).groupby("case").median()
     rates["power, W"] = run.table["power_w"].astype(float).groupby("case").median()
     table(
         rates,
         "TOP/s, by type and side: s8 is INT8, and s4 is INT4. A dash marks a pair that was not tried.",
         source=run,
-        formats=",.0f",
+        formats=dict.fromkeys(rates, ",.0f") | {"our spread": ".0%"},
     )
 
 # %% [markdown]
@@ -123,17 +125,25 @@ for run in runs:
 # [emulates the instruction](sweep.ipynb), so good tiles have nothing to gain.
 
 # %% tags=["hide-input"]
-NATIVE, LARGEST = squares[:6], [f"f16 {square}", f"s8 {square}"]
+LARGEST = [f"f16 {square}", f"s8 {square}"]
+SMALLER = [c.name for c in squares[:6] if c.name not in LARGEST]
 observed(
-    "ahead-of-cutlass-on-mma-sync",
-    "In FP16 and INT8, at every size, ours is at least 2% faster than CUTLASS's best tiling on mma.sync.",
-    lambda run: np.min([run.speedup(c.name, "mma", "cutlass") for c in NATIVE]),
+    "smaller-squares-lead-cutlass",
+    "In FP16 and INT8, at the two smaller sizes, ours is at least 2% faster than CUTLASS's best tiling on mma.sync.",
+    lambda run: np.min([run.speedup(name, "mma", "cutlass") for name in SMALLER]),
     on=runs,
     at_least=1.02,
 )
 observed(
+    "largest-squares-tie-with-cutlass",
+    "At the largest size it is a tie: CUTLASS is within the spread of ours.",
+    lambda run: np.max([run.gap_in_spreads(name, "mma", "cutlass") for name in LARGEST]),
+    on=runs,
+    at_most=1,
+)
+observed(
     "mma-sync-is-half-of-cublas",
-    "On the largest squares, it has between 50% and 65% of the speed of cuBLAS.",
+    "On the largest squares, ours has between 50% and 65% of the speed of cuBLAS.",
     lambda run: np.min([run.speedup(name, "mma", "cublas") for name in LARGEST]),
     on=runs,
     at_least=0.5,
@@ -291,9 +301,9 @@ fig.legend(
 )
 caption = "Few rows lie on the left, and squares on the right. The 8-bit roof of wgmma was measured in FP8."
 show(fig, caption, source=[*runs, *roofs], key="roofline")
-F16, S8 = f"f16 {square}", f"s8 {square}"
-glue("of_cutlass", runs.book.speedup(F16, "mma", "cutlass"), ".2f")
-glue("of_cublas", runs.book.speedup(F16, "mma", "cublas"), ".0%")
+leads = [runs.book.speedup(name, "mma", "cutlass") for name in SMALLER]
+glue("of_cutlass", f"{np.min(leads):.2f} to {np.max(leads):.2f}")
+glue("of_cublas", runs.book.speedup(LARGEST[0], "mma", "cublas"), ".0%")
 glue("skinny_gap", 1 - np.min([skinny.book.speedup(c.name, "mma", "cublas") for c in thin]), ".0%")
 
 # %% [markdown]

@@ -63,3 +63,18 @@ def test_an_interrupted_experiment_keeps_its_finished_cases(tmp_path, monkeypatc
     assert (tmp_path / "log").read_text().splitlines() == ["add 1/2, timing", "add 2/2, timing"]
     experiments.measure("toy", "add", CASES[:1], device, settings)
     assert [path.name for path in kept.parent.iterdir()] == ["add.csv"]
+
+
+@pytest.mark.parametrize(("peer", "spreads"), [(105, 0.5), (95, 0.5), (120, 2), (100, 0)])
+def test_a_gap_is_counted_in_the_wider_spread(store, shown, row, peer, spreads):
+    store(row(us=100.0, p10_us=95.0, p90_us=105.0), row(contender="peer", us=float(peer)))
+    run = experiments.load("toy", "add", CASES[:1]).book
+    assert run.gap_in_spreads("small", "ours", "peer") == pytest.approx(spreads)
+    assert math.isnan(run.gap_in_spreads("small", "ours", "absent"))
+
+
+def test_any_gap_is_no_tie_where_nothing_spreads(store, shown, row):
+    store(row(us=100.0), row(contender="peer", us=100.1))
+    assert (
+        experiments.load("toy", "add", CASES[:1]).book.gap_in_spreads("small", "ours", "peer") > 1
+    )

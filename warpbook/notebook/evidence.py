@@ -64,6 +64,12 @@ class Run(Evidence):
         """The peer's time over the contender's: above 1, the contender is faster."""
         return self.us(case, peer) / self.us(case, contender)
 
+    def gap_in_spreads(self, case: str, contender: str, peer: str) -> float:
+        """How far apart two times are, in the wider of their spreads. Up to 1, it is a tie."""
+        spread = self.table["spread"].reindex([(case, contender), (case, peer)]).max()
+        gap = abs(self.speedup(case, contender, peer) - 1)
+        return float(gap / max(spread, math.ulp(1)))
+
     def case(self, name: str) -> pd.DataFrame:
         """The rows of one case, indexed by contender."""
         return self.table[self.table.index.get_level_values("case") == name].droplevel("case")
