@@ -105,7 +105,7 @@ for run in runs:
     rates = pd.DataFrame(
         {WHO[who]: {c.name: tops(run, c.name, who) for c in squares} for who in WHO}
     )
-    rates["our spread"] = run.table["spread"].xs("mma", level="contender")
+    rates["our spread"] = {c.name: run.case(c.name)["spread"].get("mma") for c in squares}
     rates["SM clock, MHz"] = run.table["sm_mhz"].astype(float).groupby("case").median()
     rates["power, W"] = run.table["power_w"].astype(float).groupby("case").median()
     table(
@@ -121,6 +121,9 @@ for run in runs:
 # `wgmma` reads shared memory directly. So from the middle size to the largest we hardly get faster, while cuBLAS
 # does. [Our own kernel on `wgmma`](../hopper/ladder.ipynb) closes that gap.
 #
+# CUTLASS is close at every size. Our lead over it is inside the spread of the times, from the 10th to the 90th
+# percentile, on the largest squares and on the middle one in FP16.
+#
 # In INT4 the paper's small kernel is the fastest. All three spend their time in the routine that
 # [emulates the instruction](sweep.ipynb), so good tiles have nothing to gain.
 
@@ -129,7 +132,7 @@ LARGEST = [f"f16 {square}", f"s8 {square}"]
 SMALLER = [c.name for c in squares[:6] if c.name not in LARGEST]
 observed(
     "smaller-squares-lead-cutlass",
-    "In FP16 and INT8, at the two smaller sizes, ours is at least 2% faster than CUTLASS's best tiling on mma.sync.",
+    "In FP16 and INT8, at the two smaller sizes, ours is by the median at least 2% faster than CUTLASS's best tiling on mma.sync.",
     lambda run: np.min([run.speedup(name, "mma", "cutlass") for name in SMALLER]),
     on=runs,
     at_least=1.02,
