@@ -49,7 +49,8 @@ def test_attention_in_eight_bits():
 def test_gemm_by_mma_sync():
     run = recorded("gemm/squares")
     assert run.gap_in_spreads("f16 4096", "mma", "cutlass") <= 1
-    words = "{:.2f} times the speed of CUTLASS on that instruction, which is a tie, and {:.0%} of"
+    words = "{:.2f} times the speed of CUTLASS on that instruction, which is a tie, "
+    words += "and {:.0%} of that of cuBLAS"
     assert (
         words.format(*(run.speedup("f16 4096", "mma", p) for p in ("cutlass", "cublas"))) in README
     )
