@@ -306,11 +306,6 @@ def leads(run, cases, peer="cublas"):
     return [run.speedup(case.name, "warpbook", peer) for case in cases]
 
 
-def gap_in_spreads(run, case):
-    gaps = [abs(run.speedup(case.name, "warpbook", peer) - 1) for peer in ("cublas", "triton")]
-    return np.max(gaps) / run.case(case.name)["spread"].max()
-
-
 results(race, races, "TOP/s under sustained load, by type and side. s8 is INT8.")
 floats, integers = races[:4], races[4:]
 observed(
@@ -323,7 +318,9 @@ observed(
 observed(
     "larger-floats-tie",
     "At the larger size it is a tie: neither peer is further from ours than the widest spread of the three.",
-    lambda run: np.max([gap_in_spreads(run, case) for case in floats[1::2]]),
+    lambda run: np.max(
+        [run.gap_in_spreads(c.name, "warpbook", "cublas", "triton") for c in floats[1::2]]
+    ),
     on=race,
     at_most=1,
 )

@@ -5,6 +5,7 @@ import pytest
 from warpbook.cuda import Device, Kernel, Source
 from warpbook.measure import Case, Contender
 from warpbook.notebook import experiments
+from warpbook.notebook.evidence import Run
 from warpbook.notebook.settings import Settings
 from warpbook.records import runs
 
@@ -78,3 +79,10 @@ def test_any_gap_is_no_tie_where_nothing_spreads(store, shown, row):
     assert (
         experiments.load("toy", "add", CASES[:1]).book.gap_in_spreads("small", "ours", "peer") > 1
     )
+
+
+def test_among_several_the_furthest_peer_meets_the_widest_spread(row):
+    near = row(contender="peer", us=100.0, p10_us=90.0, p90_us=110.0)
+    run = Run.of([row(us=100.0), near, row(contender="far", us=110.0)], "recorded", binding=True)
+    assert run.gap_in_spreads("small", "ours", "peer", "far") == pytest.approx(0.5)
+    assert math.isnan(run.gap_in_spreads("small", "ours", "peer", "absent"))

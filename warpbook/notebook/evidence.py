@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from warpbook.records.runs import Row
@@ -64,10 +65,10 @@ class Run(Evidence):
         """The peer's time over the contender's: above 1, the contender is faster."""
         return self.us(case, peer) / self.us(case, contender)
 
-    def gap_in_spreads(self, case: str, contender: str, peer: str) -> float:
-        """How far apart two times are, in the wider of their spreads. Up to 1, it is a tie."""
-        spread = self.table["spread"].reindex([(case, contender), (case, peer)]).max()
-        gap = abs(self.speedup(case, contender, peer) - 1)
+    def gap_in_spreads(self, case: str, contender: str, *peers: str) -> float:
+        """How far off the furthest peer is, in the widest spread of all. Up to 1, it is a tie."""
+        spread = self.case(case)["spread"].reindex([contender, *peers]).max()
+        gap = np.max([abs(self.speedup(case, contender, peer) - 1) for peer in peers])
         return float(gap / max(spread, math.ulp(1)))
 
     def case(self, name: str) -> pd.DataFrame:
