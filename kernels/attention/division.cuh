@@ -42,12 +42,15 @@ struct QueryBlock {
   int head, kv_head;
   int first_query, last_query;
 
-  __device__ QueryBlock(const Quantized& p, int head, int first_query, int rows)
-      : mask(p.mask.of(head / p.q.heads)),
+  __device__ QueryBlock(const Quantized& p, const SequenceMask& mask, int head, int kv_head,
+                        int first_query, int rows)
+      : mask(mask),
         head(head),
-        kv_head(head / p.group),
+        kv_head(kv_head),
         first_query(first_query),
         last_query(min(first_query + rows, p.mask.queries) - 1) {}
+  __device__ QueryBlock(const Quantized& p, int head, int first_query, int rows)
+      : QueryBlock(p, p.mask.of(head / p.q.heads), head, head / p.group, first_query, rows) {}
 
   // The quantized tiles that it takes. Only a window can hide a part of one from some rows.
   __device__ int first_tile() const { return Tiles::before(mask, mask.first_seen(first_query)); }
@@ -60,13 +63,17 @@ struct QueryBlock {
   __device__ int exact_from(int key) const {
     return key < Tiles::first_key(mask, 0) ? key : max(key, Tiles::first_key(mask, end_tile()));
   }
-};
+  __device__ int first_exact() const {
+    const int from = mask.first_seen(first_query);
+    return exact_from(from - (from - mask.start) % kKeys);
+  }
 
-// The head and the first query of this thread block. Heads go in sixteens, whose tiles stay in L2,
-// and last blocks first: causal ones work longest.
-__device__ inline int2 find_block(const Quantized& p, int rows) {
-  const int blocks = (p.mask.queries + rows - 1) / rows;
-  const int first_head = blockIdx.x / blocks / 16 * 16, together = min(p.heads - first_head, 16);
-  const int place = blockIdx.x - first_head * blocks;
-  return {first_head + place % together, (blocks - 1 - place / together) * rows};
-}
+  // Of the 64 keys from this one on: whether it takes them in 16 bits, and whether a row misses
+  // some.
+  __device__ bool takes_exact(int key) const {
+    return key >= first_exact() && key < mask.end_of_seen(last_query) && exact_from(key) == key;
+  }
+  __device__ bool is_cut(int key) const {
+    return key < mask.first_seen(last_query) || key + kKeys > mask.end_of_seen(first_query);
+  }
+};

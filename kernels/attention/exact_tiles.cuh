@@ -30,6 +30,15 @@ __device__ RowScaling scale_row(Vec8<f32> (&row)[kDim / 32], const Queries16<kLa
   return {unit * fabsf(scale), quad_sum(product) * scale};
 }
 
+// Rounded here, once, so that however large the logits are, the top one keeps a probability.
+template <int kRowTiles>
+__device__ void to_logits(WarpScores<kRowTiles>& s, float scale) {
+#pragma unroll
+  for (int i = 0; i < 32 * kRowTiles; ++i) {
+    s[i / 32][i / 4 % 8][i % 4] = __fmul_rn(s[i / 32][i / 4 % 8][i % 4], scale);
+  }
+}
+
 struct ExactTile {
   Keys k;
   Values v;
@@ -65,10 +74,10 @@ struct ExactPass : Softmax16<kRowTiles, kHeadroom> {
     const SequenceMask& mask = block.mask;
     const int warp_first_query = block.first_query + thread() / 32 * 16 * kRowTiles;
     const int row = warp_first_query + threadIdx.x % 32 / 4;
-    const int from = mask.first_seen(block.first_query), to = mask.end_of_seen(block.last_query);
+    const int to = mask.end_of_seen(block.last_query);
     const Element *k = p.k.head(block.kv_head), *v = p.v.head(block.kv_head);
 
-    int key = block.exact_from(from - (from - mask.start) % kKeys);
+    int key = block.first_exact();
     if (key < to) fetch_keys(smem.k, p, k, key, to);
 #pragma unroll 1
     while (key < to) {
@@ -149,10 +158,6 @@ struct ExactPass : Softmax16<kRowTiles, kHeadroom> {
         }
       }
     }
-    // Rounded here, once, so that however large the logits are, the top one keeps a probability.
-#pragma unroll
-    for (int i = 0; i < 32 * kRowTiles; ++i) {
-      s[i / 32][i / 4 % 8][i % 4] = __fmul_rn(s[i / 32][i / 4 % 8][i % 4], p.scale);
-    }
+    to_logits(s, p.scale);
   }
 };

@@ -16,8 +16,8 @@ extern "C" __global__ void __launch_bounds__(kDim) fp4_pack(const __grid_constan
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     store_word(tile.packed, kKeyTile * key_part + row_of(own.key_row() + i), key_word,
-               own.key(0, i, own.units.key));
+               own.key(i, own.units.key));
     store_word(tile.packed, kDim + own.value_channel() + i, own.value_row() / 8,
-               own.channel(0, i, own.units.value));
+               own.channel(i, own.units.value));
   }
 }

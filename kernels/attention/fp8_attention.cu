@@ -16,7 +16,8 @@ __device__ void take_quantized_tiles(ExactPass<1, 128>& exact, const Quantized& 
                                      const Block& block, Shared& smem) {
   const Fp8Tile* tiles = static_cast<Fp8Tile*>(p.tiles) + int64_t(block.kv_head) * p.tile_count;
   Fp8Rows rows(smem.queries);
-  rows.quantize_queries(p, block);
+  const Queries16<2> queries(p.q, block.head, block.first_query + rows.lane_row(), p.dim);
+  rows.quantize(queries, p.balances[block.kv_head], p.scale);
 #pragma unroll 1
   for (int tile = block.first_tile(); tile < block.end_tile(); ++tile) {
     fetch(&smem.tile, tiles + tile, sizeof(Fp8Tile));

@@ -34,13 +34,11 @@ struct Fp8Rows : Fp8Softmax {
 
   __device__ static int lane_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
 
-  __device__ void quantize_queries(const Quantized& p, const Block& block) {
-    const Queries16<2> queries(p.q, block.head, block.first_query + lane_row(), p.dim);
+  __device__ void quantize(const Queries16<2>& queries, const Balance& balance, float scale) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       Vec8<f32> row[kDim / 32];
-      const RowScaling found =
-          scale_row(row, queries, r, p.balances[block.kv_head], p.scale, kContainer);
+      const RowScaling found = scale_row(row, queries, r, balance, scale, kContainer);
       if (threadIdx.x % 4 == 0) scaling(r) = found;
 #pragma unroll
       for (int part = 0; part < kDim / 32; ++part) {

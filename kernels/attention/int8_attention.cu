@@ -61,8 +61,8 @@ __device__ void find_scores(Scores& s, const Shared& smem) {
   }
 }
 
-// Queries and dynamic shared memory, of a thread block.
-extern "C" __constant__ int int8_attention_shape[2] = {kQueries, sizeof(Shared)};
+// Queries, threads and dynamic shared memory, of a thread block.
+extern "C" __constant__ int int8_attention_shape[3] = {kQueries, kThreads, sizeof(Shared)};
 
 extern "C" __global__ void __launch_bounds__(kThreads, 2)
     int8_attention(const __grid_constant__ Int8Problem p) {
@@ -70,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
   Shared& smem = *reinterpret_cast<Shared*>(dynamic_smem);
 
   const int queries = p.mask.queries;
-  const auto [head, first_query] = head_and_first_query(p, kQueries);
+  const auto [head, first_query] = find_block(p, kQueries);
   const int last_query = min(first_query + kQueries, queries) - 1;
   const int row = first_query + threadIdx.x / 32 * 16 * kRowTiles + threadIdx.x % 32 / 4;
 

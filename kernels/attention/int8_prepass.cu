@@ -1,6 +1,7 @@
 // Before attention in INT8: center and balance K's channels, quantize each key, and lay V out.
 #include "balancing.cuh"
 #include "int8_tiles.cuh"
+#include "pdl.cuh"
 
 struct Packing {
   Tensor k, v;
@@ -39,6 +40,9 @@ __device__ void quantize_keys(Int8Keys& to, const Rows8& rows, const KeyStatisti
 
 // A thread block to a tile of one head. Each finds the first tile's statistics for itself.
 extern "C" __global__ void __launch_bounds__(kDim) int8_pack(Packing p) {
+#if WGMMA
+  pdl_wait_and_launch_dependents();
+#endif
   const int count = (p.mask.keys + kKeys - 1) / kKeys;
   const int head = blockIdx.x / count, tile = blockIdx.x % count;
   const SequenceMask mask = p.mask.of(head / p.k.heads);

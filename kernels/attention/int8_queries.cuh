@@ -36,7 +36,7 @@ struct Int8Queries : Queries16<2 * kRowTiles> {
 #pragma unroll
     for (int n = 0; n < kDim / 32 * kKeys / 8; ++n) {
       const int part = n / 8, keys = n % 8;
-      const uint4 k = __ldg(&first.keys.chunks[part][keys][threadIdx.x % 32]);
+      const uint4 k = read_packed(first.keys.chunks[part][keys][threadIdx.x % 32]);
 #pragma unroll
       for (int m = 0; m < kRowTiles; ++m) {
         const uint32_t *upper = parts[part][2 * m].words, *lower = parts[part][2 * m + 1].words;
@@ -63,14 +63,6 @@ struct Int8Queries : Queries16<2 * kRowTiles> {
     }
   }
 };
-
-// Heads go in sixteens, whose tiles stay in L2, and last blocks first: causal ones work longest.
-__device__ inline int2 head_and_first_query(const Int8Problem& p, int block_queries) {
-  const int blocks = (p.mask.queries + block_queries - 1) / block_queries;
-  const int first_head = blockIdx.x / blocks / 16 * 16, together = min(p.heads - first_head, 16);
-  const int place = blockIdx.x - first_head * blocks, head = first_head + place % together;
-  return {head, (blocks - 1 - place / together) * block_queries};
-}
 
 // From here on the scores have lost the mean, and are in the queries' scales. The statistics may
 // hold tokens that come after a row. Such a row must not be touched by them.

@@ -1,119 +1,137 @@
-// Attention on 8-bit operands by wgmma, in which no row depends on a later token. Its loop is that
-// of sm90_whole_head_fp8.cu. Each warpgroup quantizes its own queries first, and ends with its
-// exact tiles, on mma.sync.
-#include "fp8_rows.cuh"
+// Attention on 8-bit operands by wgmma, in which no row depends on a later token. Each warpgroup
+// quantizes its own queries, takes its quantized tiles, and ends with those in 16 bits.
+#define WGMMA 1
 #include "ping_pong.cuh"
-#include "pipeline.cuh"
-#include "tma.cuh"
+#include "sm90_fp8_stages.cuh"
 
-// At 256 channels, the registers and shared memory hold less.
-constexpr int kGroups = kDim == 256 ? 2 : 3;  // that multiply
-constexpr int kStages = kDim == 256 ? 2 : 4;
-constexpr int kTurn = FP8 ? 8 : 12;
+#ifndef TURN
+#define TURN 8  // see PingPongBarrier; with 0, the warpgroups take no turns
+#endif
 
-struct alignas(1024) Stage : Fp8Tile {};
-using Stages = Pipeline<Stage, kStages>;
+// At 256 channels, shared memory has no room for both forms of the queries.
+constexpr bool kKeepsQueries = kDim < 256;
+
+struct alignas(1024) Queries {
+  Rows16 exact;  // in the end, the output passes through here
+  char more[kKeepsQueries ? sizeof(Fp8Queries) : 1];
+
+  __device__ Fp8Queries& quantized() {
+    return *reinterpret_cast<Fp8Queries*>(kKeepsQueries ? more : exact.panels[0].bytes);
+  }
+};
 
 struct Shared {
-  Fp8Queries queries[kGroups];
-  Stages pipeline;  // once it is done with, the exact tiles take the place of its stages
+  Queries queries[kGroups];
+  KeyStages keys;
+  ValueStages values;
+  Balance balances[kGroups];
   Barrier ping_pong_barriers[4 * kGroups];
 };
-static_assert(sizeof(ExactTile) * kGroups <= sizeof(Stage) * kStages);
+static_assert(sizeof(Shared) <= 227 * 1024);
 
-// The tiles that any of a thread block's warpgroups takes.
-struct TileRange {
-  int first, end;
-
-  __device__ TileRange(const Quantized& p, int head, int first_query) {
-    const int last_group = min((p.mask.queries - 1 - first_query) / kRows, kGroups - 1);
-    first = Block(p, head, first_query, kRows).first_tile();
-    end = Block(p, head, first_query + kRows * last_group, kRows).end_tile();
-  }
-};
-
-__device__ void produce(const Quantized& p, Shared& smem, int head, TileRange range) {
-  const Fp8Tile* tiles = static_cast<Fp8Tile*>(p.tiles) + int64_t(head / p.group) * p.tile_count;
-  Stages::PipelineState at;
-#pragma unroll 1
-  for (int tile = range.first; tile < range.end; ++tile, at.advance()) {
-    Barrier& full = smem.pipeline.full[at.stage];
-    smem.pipeline.wait_until_empty(at);
-    full.arrive_expecting(sizeof(Fp8Tile));
-    load_bytes(&smem.pipeline.stages[at.stage], tiles + tile, sizeof(Fp8Tile), full);
-  }
-}
-
-// One warpgroup's way through the pipeline.
+// One warpgroup's way through the pipelines.
 struct Consumer {
-  Shared& smem;
-  PingPongBarrier<kGroups, kTurn> ping_pong;
-  Stages::PipelineState at = {};
+  Reader<KeyStages> keys;
+  Reader<ValueStages> values;
+  PingPongBarrier<kGroups, TURN> ping_pong;
 
   __device__ void take(Fp8Rows& rows, const Block& block, int tile, bool cut) {
-    Stage& stage = smem.pipeline.stages[at.stage];
+    const KeyStage& k = keys.next();
     TileScores scores;
-    smem.pipeline.wait_until_full(at);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kDim / 32; ++step) {
       const int panel = 32 * step / kPanel, along = 32 * step % kPanel / 16;
       wgmma(e4m3{}, Columns<kWideTile>{}, scores,
             rows.queries_smem.panels[panel].descriptor() + along,
-            stage.panels[panel].k.descriptor() + along, step > 0);
+            k.panels[panel].descriptor() + along, step > 0);
     }
-    wgmma_commit(), wgmma_wait<0>(), pin(scores);
+    wgmma_commit();
+    const TileUnits units = k.units;
+    if (kStages > 2) values.next();  // with so many, it has come, and here the look costs no time
+    wgmma_wait<0>(), pin(scores);
+    keys.release();
 
     Probabilities probabilities;
-    const float to_tile = rows.look_at(scores, stage.units, block, tile, cut);
-    ping_pong.take(rows.row_max);
+    const float to_tile = rows.look_at(scores, units, block, tile, cut);
+    if (TURN) ping_pong.take(rows.row_max);
     rows.exponentiate(probabilities, scores);
     pin(probabilities);
-    ping_pong.pass(probabilities, elected());
+    if (TURN) ping_pong.pass(probabilities, elected());
 
+    const ValueStage& v = kStages > 2 ? values.stage() : values.next();
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      const uint64_t v = stage.panels[panel].v.descriptor();
       TileAccumulators acc;
       wgmma_fence();
 #pragma unroll
       for (int step = 0; step < kWideTile / 32; ++step) {
-        wgmma(e4m3{}, Columns<kPanel + 8>{}, acc, probabilities + 4 * step, v + 2 * step, step > 0);
+        wgmma(e4m3{}, Columns<kPanel + 8>{}, acc, probabilities + 4 * step,
+              v.panels[panel].descriptor() + 2 * step, step > 0);
       }
       wgmma_commit(), wgmma_wait<0>(), pin(acc);
-      if (panel == kPanels - 1) release();
+      if (panel == kPanels - 1) values.release();
       rows.add(acc, panel, to_tile);
     }
   }
 
   // The others wait for this warpgroup's turn and its release, also of a tile that is only theirs.
   __device__ void skip() {
-    smem.pipeline.wait_until_full(at);
-    ping_pong.skip();
-    release();
+    keys.skip(), values.skip();
+    if (TURN) ping_pong.skip();
   }
 
-  __device__ void release() {
-    smem.pipeline.empty[at.stage].arrive();  // every lane, since each has read the units there
-    at.advance();
+  __device__ void take_exact(ExactPass<1, 128>& exact, const Rows16& q_smem, const Block& block,
+                             int key, float scale) {
+    const Rows16& k = keys.next().exact;
+    WarpScores<1> logits;
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kDim / 16; ++step) {
+      wgmma(Element{}, Columns<kKeys>{}, logits[0][0],
+            q_smem.panels[step / 4].descriptor() + step % 4 * 2,
+            k.panels[step / 4].descriptor() + step % 4 * 2, step > 0);
+    }
+    wgmma_commit(), wgmma_wait<0>(), pin(logits[0]);
+    keys.release();
+    to_logits(logits, scale);
+    if (block.is_cut(key)) hide(logits, block.mask, block.first_query + Fp8Rows::lane_row(), key);
+    uint32_t probabilities[kKeys / 16][4];
+    find_probabilities(probabilities, exact, logits, {1, 1});
+    start_second_gemm(exact.out[0], probabilities, values.next().exact);
+    wgmma_wait<0>(), pin(exact.out[0]);
+    values.release();
   }
 };
 
-__device__ void consume(const Quantized& p, Shared& smem, int warp, int head, int first_query,
-                        TileRange range) {
+__device__ void consume(const Quantized& p, Shared& smem, int warp, const Block& block,
+                        bool has_rows, const Needs& needs) {
   const int group = warp / 4;
-  const Block block(p, head, first_query + kRows * group, kRows);
-  const bool has_rows = block.first_query < p.mask.queries;
+  Queries& queries = smem.queries[group];
   const auto sync_group = [&] { sync_threads(1 + group, 128); };
-  Consumer consumer = {smem, {smem.ping_pong_barriers, warp}};
+  const auto publish = [&] { cp_async_wait_all(), fence_for_async(), sync_group(); };
+  const auto fetch_queries = [&] {
+    queries.exact.fetch<128>(p.q, block.head, block.first_query, p.mask.queries, p.dim);
+  };
+  Consumer consumer = {{smem.keys}, {smem.values}, {smem.ping_pong_barriers, warp}};
   ExactPass<1, 128> exact;
 
-  int tile = range.first;
+  if (has_rows) fetch_queries();
+  int tile = needs.first_tile;
   if (has_rows && block.first_tile() < block.end_tile()) {
-    Fp8Rows rows(smem.queries[group]);
-    rows.quantize_queries(p, block);
-    fence_for_async();
-    sync_group();
+    pdl_wait_and_launch_dependents();
+    const int own = threadIdx.x % 128;
+    if (own < sizeof(Balance) / 16) {
+      cp_async(reinterpret_cast<uint4*>(smem.balances + group) + own,
+               reinterpret_cast<uint4*>(p.balances + block.kv_head) + own);
+    }
+    publish();
+    Fp8Rows rows(queries.quantized());
+    const Queries16<2> wide(
+        [&](int r, int n) { return queries.exact.chunk(rows.lane_row() + 8 * r, n); });
+    if (!kKeepsQueries) sync_group();
+    rows.quantize(wide, smem.balances[group], p.scale);
+    publish();
 #pragma unroll 1
     for (; tile < block.first_tile(); ++tile) consumer.skip();
     const int end = block.end_tile(), end_of_cut = min(block.end_of_cut_tiles(), end);
@@ -122,13 +140,24 @@ __device__ void consume(const Quantized& p, Shared& smem, int warp, int head, in
 #pragma unroll 1
     for (; tile < end; ++tile) consumer.take(rows, block, tile, false);
     rows.hand_over(exact);
+    if (!kKeepsQueries) sync_group(), fetch_queries();
   }
 #pragma unroll 1
-  for (; tile < range.end; ++tile) consumer.skip();
+  for (; tile < needs.end_tile; ++tile) consumer.skip();
 
-  sync_threads(1 + kGroups, 128 * kGroups);  // all have finished with the stages
-  ExactTile* exact_tiles = reinterpret_cast<ExactTile*>(smem.pipeline.stages);
-  if (has_rows) exact.finish(p, block, exact_tiles[group], sync_group);
+  publish();
+#pragma unroll 1
+  for (int key = needs.first_exact(); key < needs.end_key; key = needs.exact_after(key)) {
+    if (has_rows && block.takes_exact(key)) {
+      consumer.take_exact(exact, queries.exact, block, key, p.scale);
+    } else {
+      consumer.keys.skip(), consumer.values.skip();
+    }
+  }
+  if (!has_rows) return;
+  sync_group();
+  uint32_t* out = p.out + int64_t(block.head) * p.mask.queries * (p.dim / 2);
+  store_rows(out, exact, queries.exact, block.mask, block.first_query, p.mask.queries, p.dim);
 }
 
 // Queries, threads and dynamic shared memory, of a thread block.
@@ -139,16 +168,26 @@ extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
     sm90_fp8_attention(const __grid_constant__ Quantized p) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index();
-  const auto [head, first_query] = find_block(p, kRows * kGroups);
-  const TileRange range(p, head, first_query);
   if (threadIdx.x < 4 * kGroups) smem.ping_pong_barriers[threadIdx.x].init(1);
-  if (threadIdx.x == 0) smem.pipeline.init(128 * kGroups);
+  if (threadIdx.x == 32) smem.keys.init(4 * kGroups);
+  if (threadIdx.x == 64) smem.values.init(4 * kGroups);
+  const Assignment<kGroups> assigned(p.heads, p.group, p.mask.queries);
+  const SequenceMask mask = p.mask.of(assigned.kv_head / p.k.heads);
+  const auto block_of = [&](int group) {
+    return Block(p, mask, assigned.head(group), assigned.kv_head, assigned.first_query(group),
+                 kRows);
+  };
+  const Needs needs(block_of(kGroups - 1), block_of(0));
   __syncthreads();
   if (warp < 4 * kGroups) {
-    warpgroup_reg_alloc<kGroups == 2 ? 240 : 160>();
-    consume(p, smem, warp, head, first_query, range);
+    warpgroup_reg_alloc<kGroups == 2 ? 232 : 160>();
+    consume(p, smem, warp, block_of(warp / 4), assigned.has_rows(warp / 4), needs);
   } else {
-    warpgroup_reg_dealloc<kGroups == 2 ? 24 : 32>();
-    if (warp == 4 * kGroups && elected()) produce(p, smem, head, range);
+    warpgroup_reg_dealloc<kGroups == 2 ? 40 : 32>();
+    if (warp % 2) {
+      produce(p, smem.values, p.v, assigned.kv_head, needs, warp / 2 % 2);
+    } else {
+      produce(p, smem.keys, p.k, assigned.kv_head, needs, warp / 2 % 2);
+    }
   }
 }

@@ -1,24 +1,36 @@
-// int8_attention.cu on wgmma. A producer warp fetches the tiles, and each warpgroup has 64 queries.
-// While one is in its softmax, the others have the tensor cores.
+// int8_attention.cu on wgmma. Producer warps fetch the tiles, and each warpgroup has 64 queries.
+// It takes one tile's softmax while the tensor cores multiply the tile before by its values.
 #define WGMMA 1
 #include "int8_queries.cuh"
-#include "pipeline.cuh"
-#include "tma.cuh"
-#include "wgmma_registers.cuh"
+#include "sm90_blocks.cuh"
 
-// At 256 channels, the registers and shared memory hold less.
-constexpr int kGroups = kDim == 256 ? 2 : 3, kQueries = 64 * kGroups;
-constexpr int kStages = kDim == 256 ? 3 : 4;
+#ifndef GROUPS
+#define GROUPS (DIM == 256 ? 2 : 3)  // at 256 channels, the registers and shared memory hold less
+#endif
+#ifndef OVERLAP
+#define OVERLAP 1  // with 0, a warpgroup waits for both GEMMs before its softmax
+#endif
+constexpr int kGroups = GROUPS, kStages = kDim == 256 ? 2 : 6;
 using Scores = WarpScores<1>;
 using ForEachRow = float[2];
+using Sums = int[kKeys / 2];
+using Probabilities = uint32_t[kKeys / 16][4];
 
-struct alignas(1024) Stage : Int8Tile {};
-using Stages = Pipeline<Stage, kStages>;
+struct alignas(1024) KeyStage : Int8Keys {};
+using KeyStages = Pipeline<KeyStage, kStages>;
+using ValueStages = Pipeline<Rows16, kStages>;
 
 struct Shared {
-  Int8Rows queries[kGroups];
-  Stages pipeline;
+  union {
+    Int8Rows queries;
+    Rows16 output;
+  } groups[kGroups];
+  KeyStages keys;
+  alignas(1024) ValueStages values;
+  FirstKeys first;
+  Barrier has_first;
 };
+static_assert(sizeof(Shared) <= 227 * 1024);
 
 // The tiles in which some query of a run sees a key, counted from the sequence's first.
 struct SeenTiles {
@@ -31,15 +43,18 @@ struct SeenTiles {
   }
 };
 
-__device__ void find_scores(Scores& s, const Int8Rows& q_smem, const Int8Keys& k_smem) {
-  int sums[kKeys / 2];
+__device__ void start_first_gemm(Sums& sums, const Int8Rows& q_smem, const Int8Keys& k_smem) {
   wgmma_fence();
 #pragma unroll
   for (int channel = 0; channel < kDim; channel += 32) {
     wgmma(s8{}, Columns<kKeys>{}, sums, q_smem.descriptor(channel),
           k_smem.codes.descriptor(channel), channel > 0);
   }
-  wgmma_commit(), wgmma_wait<0>(), pin(sums);
+  wgmma_commit();
+}
+
+__device__ void find_scores(Scores& s, Sums& sums, const Int8Keys& k_smem) {
+  pin(sums);
 #pragma unroll
   for (int sixteen = 0; sixteen < kKeys / 16; ++sixteen) {
     const float4 four = k_smem.scales[sixteen][threadIdx.x % 4];
@@ -51,120 +66,165 @@ __device__ void find_scores(Scores& s, const Int8Rows& q_smem, const Int8Keys& k
   }
 }
 
-// V lies as the caller has it, a key to a line, so it is N-major: see gemm/sm90_any_layout.cuh.
-__device__ void add_tile(Softmax16<1>& softmax, const Scores& s, const ForEachRow& to_logit,
-                         const Stage& stage) {
-  constexpr uint64_t kToNextPanel = sizeof(stage.v[0]) / 16, kSixteenKeys = 16 * 128 / 16;
-  uint32_t p[kKeys / 16][4];
-  softmax.raise_maxima(s, to_logit);
+// One warpgroup's way through the pipelines. Between two tiles, `p` has yet to meet its values.
+struct Consumer {
+  Reader<KeyStages> keys;
+  Reader<ValueStages> values;
+  Softmax16<1> softmax;
+  Probabilities p;
+
+  // Until the second GEMM has ended, neither its sums nor `p` may be written.
+  template <class Hide>
+  __device__ void take(const Int8Rows& q_smem, const ForEachRow& to_logit, Hide hide_unseen) {
+    const Int8Keys& k = keys.next();
+    Sums sums;
+    start_first_gemm(sums, q_smem, k);
+    start_second_gemm(softmax.out[0], p, values.stage());
+    wgmma_wait<OVERLAP>();
+    Scores s;
+    find_scores(s, sums, k);
+    hide_unseen(s);
+
+    ForEachRow factors;
+    bool rescales = false;
+    softmax.raise_maxima(s, to_logit, [&](int r, float by) { factors[r] = by, rescales = true; });
 #pragma unroll
-  for (int step = 0; step < kKeys / 16; ++step) {
-    softmax.exponentiate(p[step], s, to_logit, 0, step);
-    pin(p[step]);
+    for (int i = 0; i < kKeys / 4; ++i) {
+      softmax.exponentiate(&s[0][i / 2][i % 2 * 2], &s[0][i / 2][i % 2 * 2], to_logit, i % 2);
+    }
+    pin(s[0]);
+    keys.release();
+
+    // This wait is a loop, which keeps the assembler from moving the next above the exponentials.
+    values.wait_for_the_stage_after();
+    wgmma_wait<0>(), pin(softmax.out[0]), pin(p);
+    values.release();
+    if (rescales) softmax.rescale(0, factors[0]), softmax.rescale(1, factors[1]);
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) {
+      p[i / 4][i % 4] = pack(Element{}, s[0][i / 2][i % 2 * 2], s[0][i / 2][i % 2 * 2 + 1]);
+    }
+    pin(p), pin(softmax.out[0]);
   }
-  wgmma_fence();
-  const uint64_t v = stage.v[0].descriptor() | kToNextPanel << 16;
-#pragma unroll
-  for (int step = 0; step < kKeys / 16; ++step) {
-    wgmma<true>(Element{}, Columns<kDim>{}, softmax.out[0][0], p[step], v + kSixteenKeys * step,
-                true);
+
+  __device__ void finish() {
+    start_second_gemm(softmax.out[0], p, values.stage());
+    wgmma_wait<0>(), pin(softmax.out[0]);
+    values.release();
   }
-  wgmma_commit(), wgmma_wait<0>();
-#pragma unroll
-  for (int n = 0; n < kDim / 8; ++n) pin(softmax.out[0][n]);
-}
+};
 
 // A warpgroup goes through all of its block's tiles, and only releases those that it does not see.
 __device__ void consume(const Int8Problem& p, Shared& smem, const SequenceMask& mask, int head,
-                        int group, int first_query, SeenTiles of_block) {
-  Stages& pipeline = smem.pipeline;
-  const int queries = p.mask.queries, end_of_queries = min(first_query + 64, queries);
+                        int group, int first_query, int end_of_queries, SeenTiles of_block) {
   const int lane_row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
   const int row = first_query + lane_row;
   const SeenTiles seen(mask, first_query, end_of_queries);
   const int whole_from = mask.first_seen(end_of_queries - 1),
             whole_to = mask.end_of_seen(first_query);
-  const auto hide_unseen = [&](Scores& s, int tile) {
+  int tile = of_block.first;
+  const auto hide_unseen = [&](Scores& s) {
     const int key = mask.start + tile * kKeys;
     if (key < whole_from || key + kKeys > whole_to) hide(s, mask, row, key);
   };
-  Stages::PipelineState at;
-  int tile = of_block.first;
-  const auto release = [&] {  // by every lane, since each has read the scales there
-    pipeline.empty[at.stage].arrive();
-    at.advance(), ++tile;
-  };
+  Consumer consumer = {{smem.keys}, {smem.values}};
   const auto skip_to = [&](int end) {
 #pragma unroll 1
-    while (tile < end) pipeline.wait_until_full(at), release();
-  };
-
-  const FirstKeys& first = p.firsts[head / p.group];
-  const bool takes_first_tile = seen.first == 0 && seen.end > 0, takes_more = seen.end > 1;
-  const Int8Queries<1> own(p, head, row);
-  const float scale = fabsf(p.scale);
-  const auto put = [&](int i, int part, uint2 codes) {
-    smem.queries[group].put(lane_row + 8 * i, 32 * part + threadIdx.x % 4 * 8, codes);
-  };
-  ForEachRow to_logit, lost;
-  Scores s = {};
-  if (takes_more) own.quantize(put, first, to_logit, lost);
-  if (takes_first_tile) own.find_first_scores(s, first);
-
-  Softmax16<1> softmax;
-  if (takes_first_tile) {
-    hide_unseen(s, 0);
-    pipeline.wait_until_full(at);
-    add_tile(softmax, s, {scale, scale}, pipeline.stages[at.stage]);
-    release();
-  }
-  if (takes_more) {
-    leave_first_tile(softmax, to_logit, lost, scale, mask, row);
-    fence_for_async();
-    sync_threads(1 + group, 128);  // the warpgroup's queries are in place
-    skip_to(seen.first);
-#pragma unroll 1
-    while (tile < seen.end) {
-      pipeline.wait_until_full(at);
-      find_scores(s, smem.queries[group], pipeline.stages[at.stage].k);
-      hide_unseen(s, tile);
-      add_tile(softmax, s, to_logit, pipeline.stages[at.stage]);
-      release();
+    for (; tile < end; ++tile) {
+      if (tile > 0) consumer.keys.skip();  // the first tile has no codes
+      consumer.values.skip();
     }
+  };
+
+  if (seen.end > 0) {
+    Int8Rows& queries = smem.groups[group].queries;
+    const Int8Queries<1> own(p, head, row);
+    const float scale = fabsf(p.scale);
+    const auto put = [&](int i, int part, uint2 codes) {
+      queries.put(lane_row + 8 * i, 32 * part + threadIdx.x % 4 * 8, codes);
+    };
+    ForEachRow to_logit, lost;
+    Scores s = {};
+    smem.has_first.wait(0);
+    if (seen.end > 1) own.quantize(put, smem.first, to_logit, lost);
+    if (seen.first == 0) {
+      own.find_first_scores(s, smem.first);
+      hide_unseen(s);
+      find_probabilities(consumer.p, consumer.softmax, s, {scale, scale});
+    }
+    if (seen.end > 1) {
+      leave_first_tile(consumer.softmax, to_logit, lost, scale, mask, row);
+      fence_for_async();
+      sync_threads(1 + group, 128);  // the warpgroup's queries are in place
+    }
+    if (seen.first > 0) {
+      skip_to(seen.first);
+      const Int8Keys& k = consumer.keys.next();
+      Sums sums;
+      start_first_gemm(sums, queries, k);
+      wgmma_wait<0>();
+      find_scores(s, sums, k);
+      hide_unseen(s);
+      find_probabilities(consumer.p, consumer.softmax, s, to_logit);
+      consumer.keys.release();
+    }
+    pin(consumer.p), pin(consumer.softmax.out[0]);
+    consumer.values.next();
+#pragma unroll 1
+    for (++tile; tile < seen.end; ++tile) consumer.take(queries, to_logit, hide_unseen);
+    consumer.finish();
+  }
+  if (first_query < end_of_queries) {
+    sync_threads(1 + group, 128);  // all have finished with the queries
+    uint32_t* out = p.out + int64_t(head) * p.mask.queries * (p.dim / 2);
+    store_rows(out, consumer.softmax, smem.groups[group].output, mask, first_query, p.mask.queries,
+               p.dim);
   }
   skip_to(of_block.end);
-  softmax.store(p.out + (int64_t(head) * queries + row) * (p.dim / 2), p.dim, row, queries, mask);
 }
 
-__device__ void produce(const Int8Problem& p, Stages& pipeline, int head, SeenTiles of_block) {
-  const Int8Tile* tiles = p.tiles + int64_t(head / p.group) * ((p.mask.keys + kKeys - 1) / kKeys);
-  Stages::PipelineState at;
+// `part` is the place of a stage's bytes in the first tile.
+template <class Stages, class Part>
+__device__ void produce(Stages& pipeline, const Part* part, int first, int end) {
+  typename Stages::PipelineState at;
 #pragma unroll 1
-  for (int tile = of_block.first; tile < of_block.end; ++tile, at.advance()) {
-    const uint32_t bytes = tile ? sizeof(Int8Tile) : sizeof(Int8Tile::v);  // the first has no codes
+  for (int tile = first; tile < end; ++tile, at.advance()) {
+    const char* from = reinterpret_cast<const char*>(part) + tile * sizeof(Int8Tile);
     pipeline.wait_until_empty(at);
-    pipeline.full[at.stage].arrive_expecting(bytes);
-    load_bytes(&pipeline.stages[at.stage], tiles + tile, bytes, pipeline.full[at.stage]);
+    pipeline.full[at.stage].arrive_expecting(sizeof(Part));
+    load_bytes(&pipeline.stages[at.stage], from, sizeof(Part), pipeline.full[at.stage]);
   }
 }
 
-// Queries and dynamic shared memory, of a thread block.
-extern "C" __constant__ int sm90_int8_attention_shape[2] = {kQueries, sizeof(Shared)};
+// Queries, threads and dynamic shared memory, of a thread block.
+extern "C" __constant__ int sm90_int8_attention_shape[3] = {64 * kGroups, 128 * kGroups + 128,
+                                                            sizeof(Shared)};
 
 extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
     sm90_int8_attention(const __grid_constant__ Int8Problem p) {
   Shared& smem = dynamic_shared<Shared>();
-  const int warp = warp_index();
-  const auto [head, first_query] = head_and_first_query(p, kQueries);
-  const SequenceMask mask = p.mask.of(head / p.q.heads);
-  const SeenTiles of_block(mask, first_query, min(first_query + kQueries, p.mask.queries));
-  if (threadIdx.x == 0) smem.pipeline.init(128 * kGroups);
+  const int warp = warp_index(), queries = p.mask.queries;
+  if (threadIdx.x == 0) smem.has_first.init(1), smem.keys.init(4 * kGroups);
+  if (threadIdx.x == 32) smem.values.init(4 * kGroups);
+  const Assignment<kGroups> assigned(p.heads, p.group, queries);
+  const SequenceMask mask = p.mask.of(assigned.head(0) / p.q.heads);
+  const SeenTiles of_block(mask, assigned.first_query(kGroups - 1),
+                           min(assigned.first_query(0) + 64, queries));
   __syncthreads();
   if (warp < 4 * kGroups) {
-    warpgroup_reg_alloc<kGroups == 2 ? 240 : 160>();
-    consume(p, smem, mask, head, warp / 4, first_query + warp / 4 * 64, of_block);
+    warpgroup_reg_alloc<kGroups == 3 ? 160 : 240>();
+    const int group = warp / 4, first_query = assigned.first_query(group);
+    const int end = assigned.has_rows(group) ? min(first_query + 64, queries) : first_query;
+    consume(p, smem, mask, assigned.head(group), group, first_query, end, of_block);
   } else {
-    warpgroup_reg_dealloc<kGroups == 2 ? 24 : 32>();
-    if (warp == 4 * kGroups && elected()) produce(p, smem.pipeline, head, of_block);
+    warpgroup_reg_dealloc<kGroups == 3 ? 32 : 24>();
+    pdl_wait_and_launch_dependents();
+    if (of_block.end == 0 || warp % 4 > 1 || !elected()) return;
+    const Int8Tile* tiles = p.tiles + int64_t(assigned.kv_head) * ((p.mask.keys - 1) / kKeys + 1);
+    if (warp % 2) return produce(smem.values, &tiles->v, of_block.first, of_block.end);
+    smem.has_first.arrive_expecting(sizeof(FirstKeys));
+    load_bytes(&smem.first, p.firsts + assigned.kv_head, sizeof(FirstKeys), smem.has_first);
+    produce(smem.keys, &tiles->k, max(of_block.first, 1), of_block.end);
+    smem.has_first.wait(0);  // no copy may be under way when the thread block ends
   }
 }

@@ -93,8 +93,18 @@ struct Softmax16 {
     }
   }
 
-  // The warp votes only on whether to look.
   __device__ void raise_maxima(const Scores& s, const ForEachRow& to_logit) {
+    raise_maxima(s, to_logit, [&](int i, float factor) { rescale(i, factor); });
+  }
+
+  __device__ void rescale(int i, float factor) {
+#pragma unroll
+    for (int j = 0; j < kDim / 4; ++j) out[i / 2][j / 2][i % 2 * 2 + j % 2] *= factor;
+  }
+
+  // The warp votes only on whether to look. If it does, `raised` gets each row and its factor.
+  template <class Raised>
+  __device__ void raise_maxima(const Scores& s, const ForEachRow& to_logit, Raised raised) {
     ForEachRow peaks;
     bool needed = false;
 #pragma unroll
@@ -110,8 +120,7 @@ struct Softmax16 {
     for (int i = 0; i < kLaneRows; ++i) {
       const float factor = raise_maximum(row_max[i], peaks[i]);
       row_sum[i] *= factor;
-#pragma unroll
-      for (int j = 0; j < kDim / 4; ++j) out[i / 2][j / 2][i % 2 * 2 + j % 2] *= factor;
+      raised(i, factor);
     }
   }
 
@@ -119,14 +128,19 @@ struct Softmax16 {
                                int step) {
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
-      const int i = 2 * m + word % 2;
-      const float* pair = &s[m][2 * step + word / 2][word % 2 * 2];
-      const float top = kHeadroom ? row_max[i] + kHeadroom : row_max[i];
-      const float first = fast_exp2(fmaf(pair[0], to_logit[i], -top));
-      const float second = fast_exp2(fmaf(pair[1], to_logit[i], -top));
-      row_sum[i] += first + second;
-      p[word] = pack(Element{}, first, second);
+      float powers[2];
+      exponentiate(powers, &s[m][2 * step + word / 2][word % 2 * 2], to_logit, 2 * m + word % 2);
+      p[word] = pack(Element{}, powers[0], powers[1]);
     }
+  }
+
+  // Two scores of row i.
+  __device__ void exponentiate(float* powers, const float* pair, const ForEachRow& to_logit,
+                               int i) {
+    const float top = kHeadroom ? row_max[i] + kHeadroom : row_max[i];
+    powers[0] = fast_exp2(fmaf(pair[0], to_logit[i], -top));
+    powers[1] = fast_exp2(fmaf(pair[1], to_logit[i], -top));
+    row_sum[i] += powers[0] + powers[1];
   }
 
   // `to` points at the lane's first row. A row that sees no key gives zeros.

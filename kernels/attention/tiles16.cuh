@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mask.cuh"
+#include "order.cuh"
 #include "tensor.cuh"
 
 constexpr int kKeys = 64;          // in a tile
@@ -19,10 +20,30 @@ struct Values {
 };
 
 // What a sequence's first tile says about each channel of K.
-struct Balance {
+struct alignas(16) Balance {
   float means[kDim];    // which quantized keys lose
   float spreads[kDim];  // which divide those keys, and multiply the queries
 };
+
+// The kernels on wgmma bring a `Balance`, and a sequence's first keys, to shared memory. The others
+// read them through the read-only cache.
+#if WGMMA
+template <class T>
+__device__ T read_packed(const T& x) {
+  return x;
+}
+#else
+template <class T>
+__device__ T read_packed(const T& x) {
+  return __ldg(&x);
+}
+#endif
+
+__device__ inline Vec8<f32> eight_packed(const float* x) {
+  const uint4* quads = reinterpret_cast<const uint4*>(x);
+  const uint4 a = read_packed(quads[0]), b = read_packed(quads[1]);
+  return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
 
 // A thread's eight rows of one chunk of channels.
 using Rows8 = Vec8<Element>[8];
@@ -44,6 +65,16 @@ struct Queries16 {
     }
   }
 
+  // `chunk(i, n)` has eight channels of row i, from 8n on.
+  template <class Chunk>
+  __device__ explicit Queries16(Chunk chunk) {
+#pragma unroll
+    for (int n = 0; n < kDim / 32 * kLaneRows; ++n) {
+      const uint4 x = chunk(n % kLaneRows, n / kLaneRows * 4 + threadIdx.x % 4);
+      parts[n / kLaneRows][n % kLaneRows] = {{x.x, x.y, x.z, x.w}};
+    }
+  }
+
   // Row i times the spreads. It gives the lane's largest magnitude there, and the lane's part of
   // the row's product with the mean that the keys have lost.
   __device__ float2 balance(Vec8<f32> (&balanced)[kDim / 32], int i, const Balance& by) const {
@@ -51,8 +82,8 @@ struct Queries16 {
 #pragma unroll
     for (int part = 0; part < kDim / 32; ++part) {
       const int channel = 32 * part + threadIdx.x % 4 * 8;
-      const auto spreads = load_vec8(by.spreads + channel);
-      const auto means = load_vec8(by.means + channel);
+      const auto spreads = eight_packed(by.spreads + channel);
+      const auto means = eight_packed(by.means + channel);
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
         balanced[part].words[j] = __float_as_uint(parts[part][i][j] * spreads[j]);

@@ -14,7 +14,7 @@ def assert_alike(gpu, x, mask, scale=None):
     if find_device().capability != (9, 0):
         pytest.skip("This GPU lacks the instructions.")
     there = [gpu.put(each) for each in x]
-    wanted, got = (gpu.get(int8.attention(*there, mask, scale, wgmma)) for wgmma in (False, True))
+    wanted, got = (gpu.get(int8.attention(*there, mask, scale, way)) for way in (True, False))
     assert np.isfinite(wanted.astype(np.float32)).all()
     assert wanted.any()
     assert got.tobytes() == wanted.tobytes()
@@ -24,6 +24,12 @@ def assert_alike(gpu, x, mask, scale=None):
 @pytest.mark.emulated("sm_90a")
 def test_a_window_that_two_warpgroups_enter_at_different_tiles(gpu, draw):
     assert_alike(gpu, draw(70, 330, heads=(1, 1), batch=(1,)), Mask(0, True, 230))
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated("sm_90a")
+def test_warpgroups_that_share_a_group_of_heads(gpu, draw):
+    assert_alike(gpu, draw(130, 130, heads=(2, 1), batch=(1,)), Mask(0))
 
 
 @pytest.mark.gpu
@@ -53,3 +59,10 @@ def test_it_neither_spills_nor_waits_between_products():
     assert not {"LDL", "STL"} & {*sass.mix(code.body)}
     mix = sass.mix(sass.main_loop(code).instructions)
     assert (mix["IGMMA"], mix["HGMMA"], mix["WARPGROUP"]) == (4, 4, 4)
+
+
+@pytest.mark.compiler
+def test_the_exponentials_come_before_the_wait_for_the_second_gemm():
+    (code,) = disassemble(int8.kernels(128, "bfloat16", wgmma=True)[1].source.cubin("sm_90a"))
+    opcodes = [i.opcode for i in sass.main_loop(code).instructions]
+    assert [o for o in opcodes if o in ("MUFU", "WARPGROUP")][-1] == "WARPGROUP"

@@ -94,7 +94,6 @@ def constants(dim):
         },
         "attention/int8_attention.cu": {
             "kKeys": rounding.KEY_TILE,
-            "kThreads": int8.THREADS,
             "sizeof(FirstKeys)": int8.first_keys_bytes(dim),
             "sizeof(Int8Tile)": int8.tile_bytes(dim),
         },

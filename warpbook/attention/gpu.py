@@ -7,12 +7,11 @@ import numpy as np
 
 from warpbook.attention import tensors
 from warpbook.attention.masks import Mask
-from warpbook.attention.rounding import Recipe
+from warpbook.attention.rounding import KEY_TILE, Recipe
 from warpbook.cuda import Kernel, Source, find_device
 from warpbook.cuda.arrays import View
 from warpbook.cuda.structs import POINTER, Struct
 from warpbook.fp4 import probe
-from warpbook.fp4.formats import ceil_div
 
 _QUANTIZED = Struct(
     "attention/division.cuh",
@@ -84,9 +83,7 @@ def attention(
             scale=scale * math.log2(math.e),
         )
         if tile_count:
-            pack.launch(batch * kv_heads * tile_count, padded, problem)
-        rows, threads, shared_bytes = fused.shape(arch)
-        blocks = batch * heads * ceil_div(queries, rows)
-        fused.launch(blocks, threads, problem, shared_bytes=shared_bytes)
+            pack.launch(batch * kv_heads * tile_count, padded * tile_keys // KEY_TILE, problem)
+        tensors.launch_fused(fused, q, k, problem, after_prepass=tile_count > 0)
 
     return tensors.into_new_output(attend, query, key, value, scale, mask.starts, mask.lengths)

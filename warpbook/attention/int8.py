@@ -13,7 +13,6 @@ from warpbook.cuda.arrays import View
 from warpbook.cuda.structs import POINTER, Struct
 from warpbook.fp4.formats import ceil_div
 
-THREADS = 128
 _LEAST_SCALE = 2.0**-120  # minus infinity, the score of a hidden key, must not meet a zero
 
 _PACKING = Struct(
@@ -65,13 +64,14 @@ def attention(
     value: Any,
     mask: Mask = Mask(),
     scale: float | None = None,
-    wgmma: bool = False,
+    portable: bool = False,
 ) -> Any:
-    """The mask's arrays are on the GPU too. `wgmma` is for sm_90, and has not been timed."""
+    """The mask's arrays are on the GPU too. With `portable` it keeps to mma.sync, on any card."""
 
     def attend(q: View, k: View, v: View, out: View, scale: float) -> None:
         (batch, heads, queries, dim), (_, kv_heads, keys, _) = q.shape, k.shape
-        padded = tensors.padded(dim)
+        device, padded = find_device(q.device), tensors.padded(dim)
+        wgmma = not portable and device.capability == (9, 0)
         pack, fused = kernels(padded, q.dtype, wgmma)
         count = batch * kv_heads * ceil_div(keys, KEY_TILE)
         shared = {
@@ -89,9 +89,6 @@ def attention(
             scale=math.copysign(max(abs(scale) * math.log2(math.e), _LEAST_SCALE), scale),
             **shared,
         )
-        rows, shared_bytes = fused.shape(find_device(q.device).arch)
-        blocks = batch * heads * ceil_div(queries, rows)
-        threads = THREADS + 2 * rows * wgmma  # there, a warpgroup to 64 rows, and the producer's
-        fused.launch(blocks, threads, problem, shared_bytes=shared_bytes)
+        tensors.launch_fused(fused, q, k, problem, after_prepass=True)
 
     return tensors.into_new_output(attend, query, key, value, scale, mask.starts, mask.lengths)

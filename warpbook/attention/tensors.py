@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from warpbook.attention.masks import Mask
+from warpbook.cuda import Kernel, find_device
 from warpbook.cuda.arguments import supported_view
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.streams import callers_stream
 from warpbook.cuda.structs import POINTER, Argument, Struct
+from warpbook.fp4.formats import ceil_div
 
 DIMS = (64, 128, 256)  # that the kernels are compiled for
+_WARPGROUP_ROWS = 64
 
 TENSOR = Struct(
     "attention/tensor.cuh",
@@ -62,6 +65,18 @@ def into_new_output(
             q, k, v = map(four_axes, (query, key, value))
             attend(q, k, v, out, q.shape[-1] ** -0.5 if scale is None else scale)
     return out.array
+
+
+def launch_fused(kernel: Kernel, q: View, k: View, problem: Argument, after_prepass: bool) -> None:
+    """The kernels on wgmma share a group's heads among their warpgroups, and start early."""
+    (batch, heads, queries, _), kv_heads = q.shape, k.shape[1]
+    rows, threads, shared_bytes = kernel.shape(find_device(q.device).arch)
+    blocks = heads * ceil_div(queries, rows)
+    if wgmma := kernel.name.startswith("sm90_"):
+        of_group = heads // kv_heads * ceil_div(queries, _WARPGROUP_ROWS)
+        blocks = kv_heads * ceil_div(of_group, rows // _WARPGROUP_ROWS)
+    early = wgmma and after_prepass
+    kernel.launch(batch * blocks, threads, problem, shared_bytes=shared_bytes, pdl=early)
 
 
 def padded(dim: int) -> int:

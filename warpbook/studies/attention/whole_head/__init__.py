@@ -7,6 +7,8 @@ later tokens move earlier rows, so the library has other ones.
 from typing import Any
 
 from warpbook import attention
+from warpbook.attention import int8
+from warpbook.attention.masks import Mask
 from warpbook.cuda import plans
 from warpbook.cuda.arrays import on_gpu
 from warpbook.gemm.reference import saturated
@@ -30,7 +32,9 @@ def scaled_dot_product_attention(
     format: str = "nvfp4",
     p_format: str | None = None,
 ) -> Any:
-    """For 64 or 128 channels. Nothing is checked. INT8 has only the library's kernel."""
+    """For 64 or 128 channels. Nothing is checked. INT8 is the library's, on mma.sync."""
+    if format == "int8" and on_gpu(q):
+        return int8.attention(q, k, v, Mask(0 if is_causal else None), portable=True)
     if format == "int8":
         return attention.scaled_dot_product_attention(q, k, v, is_causal=is_causal, format=format)
     return plans.call(_attend, (q, k, v), (is_causal, format, (p_format or format) == "fp8"))
