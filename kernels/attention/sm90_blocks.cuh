@@ -17,9 +17,10 @@ struct Assignment {
   int kv_head, group;
   int latest;  // warpgroup 0's place among all of this group's blocks of queries
 
-  __device__ Assignment(int heads, int group, int queries) : group(group) {
-    const int count = (queries + 63) / 64 * group;
-    const auto [head, from_last] = longest_first(heads / group, (count + kGroups - 1) / kGroups);
+  template <class Problem>
+  __device__ Assignment(const Problem& p, uint32_t block) : group(p.group) {
+    const int count = (p.mask.queries + 63) / 64 * group, blocks = (count + kGroups - 1) / kGroups;
+    const auto [head, from_last] = longest_first(block, p.heads / group, blocks);
     kv_head = head, latest = count - 1 - kGroups * from_last;
   }
   __device__ bool has_rows(int warpgroup) const { return warpgroup <= latest; }
@@ -28,6 +29,20 @@ struct Assignment {
 
  private:
   __device__ uint32_t place(int warpgroup) const { return max(latest - warpgroup, 0); }
+};
+
+// The producers give most of their registers to the warpgroups that multiply. With only one of
+// those, two thread blocks share an SM.
+template <int kGroups>
+struct Roles {
+  static constexpr int kThreads = 128 * kGroups + 128, kBlocksOnSm = kGroups == 1 ? 2 : 1;
+  static constexpr int kAtStart = 65536 / kBlocksOnSm / kThreads / 8 * 8;
+  static constexpr int kOfProducer = kGroups < 3 ? 40 : 32;
+
+  __device__ static void become_consumer() {
+    warpgroup_reg_alloc<kAtStart + (kAtStart - kOfProducer) / kGroups / 8 * 8>();
+  }
+  __device__ static void become_producer() { warpgroup_reg_dealloc<kOfProducer>(); }
 };
 
 // 64 queries, keys or values in 16 bits, in panels of 64 channels.

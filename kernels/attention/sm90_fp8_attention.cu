@@ -5,7 +5,7 @@
 #include "sm90_fp8_stages.cuh"
 
 #ifndef TURN
-#define TURN 8  // see PingPongBarrier; with 0, the warpgroups take no turns
+#define TURN (GROUPS > 1 ? 8 : 0)  // see PingPongBarrier; with 0, the warpgroups take no turns
 #endif
 
 // At 256 channels, shared memory has no room for both forms of the queries.
@@ -15,6 +15,9 @@ struct alignas(1024) Queries {
   Rows16 exact;  // in the end, the output passes through here
   char more[kKeepsQueries ? sizeof(Fp8Queries) : 1];
 
+  __device__ void fetch(const Quantized& p, int head, int first) {
+    exact.fetch<128>(p.q, head, first, p.mask.queries, p.dim);
+  }
   __device__ Fp8Queries& quantized() {
     return *reinterpret_cast<Fp8Queries*>(kKeepsQueries ? more : exact.panels[0].bytes);
   }
@@ -33,7 +36,7 @@ static_assert(sizeof(Shared) <= 227 * 1024);
 struct Consumer {
   Reader<KeyStages> keys;
   Reader<ValueStages> values;
-  PingPongBarrier<kGroups, TURN> ping_pong;
+  PingPongBarrier<kGroups> ping_pong;
 
   __device__ void take(Fp8Rows& rows, const Block& block, int tile, bool cut) {
     const KeyStage& k = keys.next();
@@ -57,7 +60,7 @@ struct Consumer {
     if (TURN) ping_pong.take(rows.row_max);
     rows.exponentiate(probabilities, scores);
     pin(probabilities);
-    if (TURN) ping_pong.pass(probabilities, elected());
+    if (TURN) ping_pong.pass_after<TURN>(probabilities);
 
     const ValueStage& v = kStages > 2 ? values.stage() : values.next();
 #pragma unroll
@@ -110,13 +113,9 @@ __device__ void consume(const Quantized& p, Shared& smem, int warp, const Block&
   Queries& queries = smem.queries[group];
   const auto sync_group = [&] { sync_threads(1 + group, 128); };
   const auto publish = [&] { cp_async_wait_all(), fence_for_async(), sync_group(); };
-  const auto fetch_queries = [&] {
-    queries.exact.fetch<128>(p.q, block.head, block.first_query, p.mask.queries, p.dim);
-  };
   Consumer consumer = {{smem.keys}, {smem.values}, {smem.ping_pong_barriers, warp}};
   ExactPass<1, 128> exact;
 
-  if (has_rows) fetch_queries();
   int tile = needs.first_tile;
   if (has_rows && block.first_tile() < block.end_tile()) {
     pdl_wait_and_launch_dependents();
@@ -140,7 +139,7 @@ __device__ void consume(const Quantized& p, Shared& smem, int warp, const Block&
 #pragma unroll 1
     for (; tile < end; ++tile) consumer.take(rows, block, tile, false);
     rows.hand_over(exact);
-    if (!kKeepsQueries) sync_group(), fetch_queries();
+    if (!kKeepsQueries) sync_group(), queries.fetch(p, block.head, block.first_query);
   }
 #pragma unroll 1
   for (; tile < needs.end_tile; ++tile) consumer.skip();
@@ -161,29 +160,32 @@ __device__ void consume(const Quantized& p, Shared& smem, int warp, const Block&
 }
 
 // Queries, threads and dynamic shared memory, of a thread block.
-extern "C" __constant__ int sm90_fp8_attention_shape[3] = {kRows * kGroups, 128 * kGroups + 128,
+extern "C" __constant__ int sm90_fp8_attention_shape[3] = {kRows * kGroups, Role::kThreads,
                                                            sizeof(Shared)};
 
-extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
+extern "C" __global__ void __launch_bounds__(Role::kThreads, Role::kBlocksOnSm)
     sm90_fp8_attention(const __grid_constant__ Quantized p) {
   Shared& smem = dynamic_shared<Shared>();
-  const int warp = warp_index();
-  if (threadIdx.x < 4 * kGroups) smem.ping_pong_barriers[threadIdx.x].init(1);
-  if (threadIdx.x == 32) smem.keys.init(4 * kGroups);
-  if (threadIdx.x == 64) smem.values.init(4 * kGroups);
-  const Assignment<kGroups> assigned(p.heads, p.group, p.mask.queries);
+  const int warp = warp_index(), group = warp / 4;
+  const Assignment<kGroups> assigned(p, blockIdx.x);
+  if (group < kGroups) {
+    smem.queries[group].fetch(p, assigned.head(group), assigned.first_query(group));
+  }
+  const int thread = threadIdx.x - 128 * kGroups;  // of the producers
+  if (thread >= 0 && thread < 4 * kGroups) smem.ping_pong_barriers[thread].init(1);
+  if (thread == 32) smem.keys.init(4 * kGroups);
+  if (thread == 64) smem.values.init(4 * kGroups);
   const SequenceMask mask = p.mask.of(assigned.kv_head / p.k.heads);
-  const auto block_of = [&](int group) {
-    return Block(p, mask, assigned.head(group), assigned.kv_head, assigned.first_query(group),
-                 kRows);
+  const auto block_of = [&](int n) {
+    return Block(p, mask, assigned.head(n), assigned.kv_head, assigned.first_query(n), kRows);
   };
   const Needs needs(block_of(kGroups - 1), block_of(0));
   __syncthreads();
-  if (warp < 4 * kGroups) {
-    warpgroup_reg_alloc<kGroups == 2 ? 232 : 160>();
-    consume(p, smem, warp, block_of(warp / 4), assigned.has_rows(warp / 4), needs);
+  if (group < kGroups) {
+    Role::become_consumer();
+    consume(p, smem, warp, block_of(group), assigned.has_rows(group), needs);
   } else {
-    warpgroup_reg_dealloc<kGroups == 2 ? 40 : 32>();
+    Role::become_producer();
     if (warp % 2) {
       produce(p, smem.values, p.v, assigned.kv_head, needs, warp / 2 % 2);
     } else {

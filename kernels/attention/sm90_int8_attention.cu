@@ -2,15 +2,16 @@
 // It takes one tile's softmax while the tensor cores multiply the tile before by its values.
 #define WGMMA 1
 #include "int8_queries.cuh"
+#include "ping_pong.cuh"
 #include "sm90_blocks.cuh"
 
+// Warpgroups that multiply: as many as the registers hold. A lone one has half an SM.
 #ifndef GROUPS
-#define GROUPS (DIM == 256 ? 2 : 3)  // at 256 channels, the registers and shared memory hold less
+#define GROUPS (DIM == 256 ? 2 : DIM == 128 ? 3 : 4)
 #endif
-#ifndef OVERLAP
-#define OVERLAP 1  // with 0, a warpgroup waits for both GEMMs before its softmax
-#endif
-constexpr int kGroups = GROUPS, kStages = kDim == 256 ? 2 : 6;
+constexpr int kGroups = GROUPS, kStages = kDim == 256 ? 2 : kGroups == 1 ? 3 : 6;
+constexpr bool kTakesTurns = kGroups == 3;  // at starting their GEMMs; four did better without
+using Role = Roles<kGroups>;
 using Scores = WarpScores<1>;
 using ForEachRow = float[2];
 using Sums = int[kKeys / 2];
@@ -28,7 +29,7 @@ struct Shared {
   KeyStages keys;
   alignas(1024) ValueStages values;
   FirstKeys first;
-  Barrier has_first;
+  Barrier has_first, ping_pong_barriers[4 * kGroups];
 };
 static_assert(sizeof(Shared) <= 227 * 1024);
 
@@ -70,6 +71,7 @@ __device__ void find_scores(Scores& s, Sums& sums, const Int8Keys& k_smem) {
 struct Consumer {
   Reader<KeyStages> keys;
   Reader<ValueStages> values;
+  PingPongBarrier<kGroups> turns;
   Softmax16<1> softmax;
   Probabilities p;
 
@@ -78,9 +80,11 @@ struct Consumer {
   __device__ void take(const Int8Rows& q_smem, const ForEachRow& to_logit, Hide hide_unseen) {
     const Int8Keys& k = keys.next();
     Sums sums;
+    if (kTakesTurns) turns.wait();
     start_first_gemm(sums, q_smem, k);
     start_second_gemm(softmax.out[0], p, values.stage());
-    wgmma_wait<OVERLAP>();
+    if (kTakesTurns) turns.pass();
+    wgmma_wait<1>();
     Scores s;
     find_scores(s, sums, k);
     hide_unseen(s);
@@ -127,12 +131,13 @@ __device__ void consume(const Int8Problem& p, Shared& smem, const SequenceMask& 
     const int key = mask.start + tile * kKeys;
     if (key < whole_from || key + kKeys > whole_to) hide(s, mask, row, key);
   };
-  Consumer consumer = {{smem.keys}, {smem.values}};
+  Consumer consumer = {{smem.keys}, {smem.values}, {smem.ping_pong_barriers, warp_index()}};
   const auto skip_to = [&](int end) {
 #pragma unroll 1
     for (; tile < end; ++tile) {
       if (tile > 0) consumer.keys.skip();  // the first tile has no codes
       consumer.values.skip();
+      if (kTakesTurns) consumer.turns.skip();
     }
   };
 
@@ -170,17 +175,32 @@ __device__ void consume(const Int8Problem& p, Shared& smem, const SequenceMask& 
     }
     pin(consumer.p), pin(consumer.softmax.out[0]);
     consumer.values.next();
+    if (kTakesTurns) consumer.turns.skip();
 #pragma unroll 1
     for (++tile; tile < seen.end; ++tile) consumer.take(queries, to_logit, hide_unseen);
     consumer.finish();
   }
+  skip_to(of_block.end);
   if (first_query < end_of_queries) {
     sync_threads(1 + group, 128);  // all have finished with the queries
     uint32_t* out = p.out + int64_t(head) * p.mask.queries * (p.dim / 2);
     store_rows(out, consumer.softmax, smem.groups[group].output, mask, first_query, p.mask.queries,
                p.dim);
   }
-  skip_to(of_block.end);
+}
+
+// A thread block can do nothing until its queries have come. So the block that starts a wave
+// earlier asks L2 for them. A warp does that for one warpgroup.
+__device__ void prefetch_queries(const Int8Problem& p, uint32_t block, int warpgroup) {
+  if (block >= gridDim.x || !p.q.aligned) return;
+  const Assignment<kGroups> assigned(p, block);
+  const Element* head = p.q.head(assigned.head(warpgroup));
+#pragma unroll
+  for (int i = 0; i < kDim / 32; ++i) {
+    const int row = assigned.first_query(warpgroup) + threadIdx.x % 32 + i % 2 * 32;
+    const int channel = i / 2 * 64;
+    if (row < p.q.rows && channel < p.dim) prefetch_to_l2(head + row * p.q.row_stride + channel);
+  }
 }
 
 // `part` is the place of a stage's bytes in the first tile.
@@ -197,29 +217,37 @@ __device__ void produce(Stages& pipeline, const Part* part, int first, int end) 
 }
 
 // Queries, threads and dynamic shared memory, of a thread block.
-extern "C" __constant__ int sm90_int8_attention_shape[3] = {64 * kGroups, 128 * kGroups + 128,
+extern "C" __constant__ int sm90_int8_attention_shape[3] = {64 * kGroups, Role::kThreads,
                                                             sizeof(Shared)};
 
-extern "C" __global__ void __launch_bounds__(128 * kGroups + 128, 1)
-    sm90_int8_attention(const __grid_constant__ Int8Problem p) {
+// `wave` is the number of SMs.
+extern "C" __global__ void __launch_bounds__(Role::kThreads, Role::kBlocksOnSm)
+    sm90_int8_attention(const __grid_constant__ Int8Problem p, int wave) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index(), queries = p.mask.queries;
-  if (threadIdx.x == 0) smem.has_first.init(1), smem.keys.init(4 * kGroups);
-  if (threadIdx.x == 32) smem.values.init(4 * kGroups);
-  const Assignment<kGroups> assigned(p.heads, p.group, queries);
+  const int thread = threadIdx.x - 128 * kGroups;  // of the producers
+  if (thread >= 0 && thread < 4 * kGroups) smem.ping_pong_barriers[thread].init(1);
+  if (thread == 32) smem.has_first.init(1), smem.keys.init(4 * kGroups);
+  if (thread == 64) smem.values.init(4 * kGroups);
+  const Assignment<kGroups> assigned(p, blockIdx.x);
   const SequenceMask mask = p.mask.of(assigned.head(0) / p.q.heads);
   const SeenTiles of_block(mask, assigned.first_query(kGroups - 1),
                            min(assigned.first_query(0) + 64, queries));
   __syncthreads();
   if (warp < 4 * kGroups) {
-    warpgroup_reg_alloc<kGroups == 3 ? 160 : 240>();
+    Role::become_consumer();
     const int group = warp / 4, first_query = assigned.first_query(group);
     const int end = assigned.has_rows(group) ? min(first_query + 64, queries) : first_query;
     consume(p, smem, mask, assigned.head(group), group, first_query, end, of_block);
   } else {
-    warpgroup_reg_dealloc<kGroups == 3 ? 32 : 24>();
+    Role::become_producer();
     pdl_wait_and_launch_dependents();
-    if (of_block.end == 0 || warp % 4 > 1 || !elected()) return;
+    if (warp % 4 > 1) {
+      if (of_block.end > 0) smem.has_first.wait(0);  // after this block's own first loads
+      for (int n = warp % 2; n < kGroups; n += 2) prefetch_queries(p, blockIdx.x + wave, n);
+      return;
+    }
+    if (of_block.end == 0 || !elected()) return;
     const Int8Tile* tiles = p.tiles + int64_t(assigned.kv_head) * ((p.mask.keys - 1) / kKeys + 1);
     if (warp % 2) return produce(smem.values, &tiles->v, of_block.first, of_block.end);
     smem.has_first.arrive_expecting(sizeof(FirstKeys));

@@ -30,12 +30,6 @@ __device__ inline float exp2_fast(float x) {
   return x;
 }
 
-// Turns over an 8x8 matrix of which lane 4g + t holds columns 2t and 2t + 1 of row g.
-__device__ inline uint32_t transposed(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
-}
-
 // A lane's share of a tile.
 struct Share {
   static constexpr int kScaleWords = DIM == 256 ? 2 : 1;  // of four scales each

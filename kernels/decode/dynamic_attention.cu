@@ -18,42 +18,61 @@ struct Rows {
   __device__ int row(int column) const { return first + min(column, count - 1); }
 };
 
+constexpr int kTerms = Attention::kTerms;
+
+// The rows' queries as the MMA's B. The thread block makes them once, and each warp reads them.
+struct Queries {
+  static constexpr int kQuads = DIM / 32;  // of four words, that a lane has
+  uint4 quads[2][kTerms][kQuads][32];      // as they are for the 16-bit tiles, and then balanced
+  float dots[kQuads][8];                   // parts of each row's product with the center
+
+  __device__ void make(const DynamicStep& step, const Rows& rows) {
+    const int lane = threadIdx.x % 32, row = rows.row(lane / 4);
+    const int query_head = rows.head * step.group + row / step.queries;
+    const Head& head = step.cache.state(rows.sequence, rows.head);
+#pragma unroll
+    for (int quad = threadIdx.x / 32; quad < kQuads; quad += kAttendWarps) {
+      const int channel = lane % 4 * (DIM / 4) + 8 * quad;
+      const uint2 balance = *reinterpret_cast<const uint2*>(head.balance + channel);
+      float q[2][8], dot = 0;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        q[0][j] = step.query.at(rows.sequence, query_head, row % step.queries, channel + j);
+        q[1][j] = q[0][j] * power_of_two((j < 4 ? balance.x : balance.y) >> j % 4 * 8 & 0xff);
+        dot += q[1][j] * head.center[channel + j];
+      }
+#pragma unroll
+      for (int n = 0; n < 2 * kTerms; ++n) {
+        const auto word = [&](int j) { return term_of(q[n % 2][j], q[n % 2][j + 1], n / 2); };
+        quads[n % 2][n / 2][quad][lane] = {word(0), word(2), word(4), word(6)};
+      }
+      dot += __shfl_xor_sync(0xffffffff, dot, 1);
+      dot += __shfl_xor_sync(0xffffffff, dot, 2);
+      if (lane % 4 == 0) dots[quad][lane / 4] = dot;
+    }
+  }
+};
+
 struct DynamicAttention : Softmax {
-  static constexpr int kTerms = Attention::kTerms;
   uint32_t query[kTerms][DIM / 8];
   float factor, centers[2];  // the scores of the center itself, for columns 2t and 2t + 1
 
-  // For the quantized tiles, pass their head. The 16-bit ones take the query as it is.
-  __device__ void load_query(const DynamicStep& step, const Rows& rows, const Head* head) {
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    const int query_head = rows.head * step.group + rows.row(g) / step.queries;
-    float dot = 0;
+  __device__ void load_query(const DynamicStep& step, const Queries& queries_smem, bool balanced) {
+    factor = step.factor, centers[0] = centers[1] = 0;
 #pragma unroll
-    for (int quad = 0; quad < DIM / 16; ++quad) {
-      const int channel = t * (DIM / 4) + 4 * quad;
-      float q[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        q[j] = step.query.at(rows.sequence, query_head, rows.row(g) % step.queries, channel + j);
-      }
-      if (head) {
-        const uint32_t balance = *reinterpret_cast<const uint32_t*>(head->balance + channel);
-        const float4 center = *reinterpret_cast<const float4*>(head->center + channel);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) q[j] *= power_of_two(balance >> 8 * j & 0xff);
-        dot += q[0] * center.x + q[1] * center.y + q[2] * center.z + q[3] * center.w;
-      }
+    for (int quad = 0; quad < Queries::kQuads; ++quad) {
 #pragma unroll
       for (int term = 0; term < kTerms; ++term) {
-        query[term][2 * quad] = term_of(q[0], q[1], term);
-        query[term][2 * quad + 1] = term_of(q[2], q[3], term);
+        const uint4 words = queries_smem.quads[balanced][term][quad][threadIdx.x % 32];
+#pragma unroll
+        for (int w = 0; w < 4; ++w) query[term][4 * quad + w] = word_of(words, w);
+      }
+#pragma unroll
+      for (int h = 0; h < 2 && balanced; ++h) {
+        centers[h] += queries_smem.dots[quad][threadIdx.x % 4 * 2 + h];
       }
     }
-    dot += __shfl_xor_sync(0xffffffff, dot, 1);
-    dot += __shfl_xor_sync(0xffffffff, dot, 2);
-    factor = step.factor;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) centers[h] = __shfl_sync(0xffffffff, dot, 4 * (2 * t + h)) * factor;
+    centers[0] *= factor, centers[1] *= factor;
   }
 
   // `sees(r, h)` says whether column 2t + h sees token g + 8r. A token that it does not see may
@@ -145,7 +164,6 @@ struct Walk {
     const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4;
     const Range range = 16 * warp < kFirst ? Range{0, kFirst} : Range{latest(), length};
     const Mask mask(step, rows, length, range);
-    attention.load_query(step, rows, nullptr);
     const ExactTile& tile = step.cache.state(rows.sequence, rows.head).exact[warp];
     attention.add_tile(load_share(tile), [&](int r, int h) {
       const int slot = 16 * warp + g + 8 * r;
@@ -203,9 +221,17 @@ __device__ void attend_to_piece(const DynamicStep& step, const Rows& rows, const
                                 Partial* parts) {
   Walk walk = {step, rows, step.length(rows.sequence)};
   const Span span(step, walk.length);
-  if (piece.begin <= 0) walk.add_exact();
+  __shared__ union {
+    Queries queries;
+    Partial parts[kAttendWarps][8];
+  } smem;
+  __syncthreads();  // the last piece's partial results have been read
+  smem.queries.make(step, rows);
+  __syncthreads();
+
+  if (piece.begin <= 0) walk.attention.load_query(step, smem.queries, false), walk.add_exact();
   if (walk.length > kFirst) {
-    walk.attention.load_query(step, rows, &step.cache.state(rows.sequence, rows.head));
+    walk.attention.load_query(step, smem.queries, true);
     if (piece.begin + piece.size >= span.work()) walk.add_edge(span);
     const int begin = span.begin + piece.begin - kExactWork;
     walk.add_whole_tiles(max(begin, span.begin), min(begin + piece.size, span.end));
@@ -214,13 +240,12 @@ __device__ void attend_to_piece(const DynamicStep& step, const Rows& rows, const
     walk.attention.row_sum[0] = walk.attention.row_sum[1] = __uint_as_float(0x7fc00000);
   }
 
-  __shared__ Partial parts_smem[kAttendWarps][8];
-  __syncthreads();  // the last piece's have been read
-  walk.attention.store(parts_smem[threadIdx.x / 32]);
+  __syncthreads();  // the queries have been read
+  walk.attention.store(smem.parts[threadIdx.x / 32]);
   __syncthreads();
 #pragma unroll 1
   for (int i = threadIdx.x; i < rows.count * DIM; i += 32 * kAttendWarps) {
-    const Merged merged(&parts_smem[0][i / DIM], kAttendWarps, 8, i % DIM);
+    const Merged merged(&smem.parts[0][i / DIM], kAttendWarps, 8, i % DIM);
     Partial& part = parts[i / DIM];
     part.acc[i % DIM] = merged.sum;
     if (i % DIM == 0) part.row_max = merged.row_max, part.row_sum = merged.row_sum;
@@ -250,16 +275,60 @@ extern "C" __global__ void __launch_bounds__(32 * kAttendWarps, kBlocksOnSm)
   }
 }
 
+// As `Merged`, for partial results in global memory. It asks for 32 of them before it uses any, and
+// lane i works out the weight of the i-th.
+struct Joined {
+  float sum = 0, row_max = kLowest, row_sum = 0;
+
+  __device__ void add(const Partial* parts, int count, int stride) {
+    const int lane = threadIdx.x % 32;
+    const Partial& own = parts[min(lane, count - 1) * stride];
+    const float own_max = own.row_max, own_sum = lane < count ? own.row_sum : 0;
+    float acc[32];
+#pragma unroll
+    for (int first = 0; first < 32 && first < count; first += 4) {
+#pragma unroll
+      for (int i = first; i < first + 4; ++i) {
+        acc[i] = i < count ? parts[i * stride].acc[threadIdx.x] : 0;
+      }
+    }
+    const float raised =
+        fmaxf(row_max, across_warp(own_max, [](float a, float b) { return fmaxf(a, b); }));
+    const float weight = exp2_fast(own_max - raised), shrink = exp2_fast(row_max - raised);
+    row_max = raised, sum *= shrink;
+    row_sum =
+        row_sum * shrink + across_warp(weight * own_sum, [](float a, float b) { return a + b; });
+#pragma unroll
+    for (int first = 0; first < 32 && first < count; first += 4) {
+#pragma unroll
+      for (int i = first; i < first + 4; ++i) sum += __shfl_sync(0xffffffff, weight, i) * acc[i];
+    }
+  }
+
+  template <class Combine>
+  __device__ static float across_warp(float x, Combine combine) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      x = combine(x, __shfl_xor_sync(0xffffffff, x, distance));
+    }
+    return x;
+  }
+};
+
 // A thread block joins the partial results of one row, with a thread for each channel.
-extern "C" __global__ void dynamic_join(const DynamicStep step) {
+extern "C" __global__ void __launch_bounds__(DIM, 1024 / DIM) dynamic_join(const DynamicStep step) {
   pdl_wait_and_launch_dependents();
   const int rows = step.cache.heads * step.group * step.queries, sequence = blockIdx.x / rows;
   const Range owned = step.owned[sequence];
-  const Merged merged(step.partials + int64_t(owned.begin) * rows + blockIdx.x % rows,
-                      owned.end - owned.begin, rows, threadIdx.x);
+  const bool holds = step.cache.holds(step.cache.lengths[sequence]);
+  Joined merged;
+#pragma unroll 1
+  for (int part = owned.begin; part < owned.end; part += 32) {
+    merged.add(step.partials + int64_t(part) * rows + blockIdx.x % rows, owned.end - part, rows);
+  }
   // A row that saw no token gives zero. A sum that overflowed must not pass for the largest value.
   float value = merged.row_sum == 0 ? 0 : merged.sum / merged.row_sum;
-  if (isinf(merged.sum) || !step.cache.holds(step.cache.lengths[sequence])) {
+  if (isinf(merged.sum) || !holds) {
     value = __uint_as_float(0x7fc00000);
   }
   step.out[int64_t(blockIdx.x) * DIM + threadIdx.x] = {uint16_t(pack_finite(Value{}, value, 0))};

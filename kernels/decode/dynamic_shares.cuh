@@ -13,7 +13,7 @@ struct Operands<Tile> {
   static constexpr int kTerms = 1;
   Share share;
 
-  __device__ static Operands of(const Tile& tile) { return {Share::of<Load::kPastL1>(tile)}; }
+  __device__ static Operands of(const Tile& tile) { return {Share::of<Load::kPastL1Wide>(tile)}; }
   __device__ Pairs key(int r, int i, int) const { return share.key(r, i); }
   __device__ Pairs value(int r, int i, int) const { return share.value(r, i); }
 };
@@ -25,7 +25,7 @@ struct Operands<PlainTile<uint8_t>> {
 
   __device__ static Operands of(const PlainTile<uint8_t>& tile) {
     const auto load = [](const void* gmem) {
-      return load_quad<Load::kPastL1>(static_cast<const uint4*>(gmem));
+      return load_quad<Load::kPastL1Wide>(static_cast<const uint4*>(gmem));
     };
     Operands share;
 #pragma unroll

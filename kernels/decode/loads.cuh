@@ -7,6 +7,7 @@ enum class Load {
   kPlain,
   kEvictFirst,  // __ldcs: it is the first to leave L1 and L2
   kPastL1,      // it takes no room in L1 from the activations
+  kPastL1Wide,  // and L2 fetches the 256 bytes around it
 };
 
 template <Load kLoad>
@@ -14,6 +15,13 @@ __device__ uint4 load_quad(const uint4* gmem) {
   if constexpr (kLoad == Load::kPastL1) {
     uint4 v;
     asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(gmem)
+                 : "memory");
+    return v;
+  } else if constexpr (kLoad == Load::kPastL1Wide) {
+    uint4 v;
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(gmem)
                  : "memory");

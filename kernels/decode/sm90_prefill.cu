@@ -4,7 +4,8 @@
 #include "prefill.cuh"
 #include "swizzle.cuh"
 #include "tma.cuh"
-#include "wgmma_registers.cuh"
+#define WGMMA_WIDTH TOKENS
+#include "wgmma_any_width.cuh"
 
 constexpr int kWarps = 8, kThreads = 32 * kWarps + 128, kTiles = kWarps * kWarpTiles;
 
@@ -59,7 +60,7 @@ __device__ void start_half(float (&acc)[kWarpTiles][kTokens / 2],
   for (int mma = 0; mma < 2; ++mma) {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      wgmma(Value{}, Columns<kTokens>{}, acc[i], a[i][mma], x + 4 * half + 2 * mma, add || mma);
+      wide_wgmma(Value{}, acc[i], a[i][mma], x + 4 * half + 2 * mma, add || mma);
     }
   }
   wgmma_commit();

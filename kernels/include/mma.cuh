@@ -41,3 +41,9 @@ __device__ inline void mma(f16, HalfAccumulators& d, const uint32_t (&a)[4],
       : "+r"(d.pairs[0]), "+r"(d.pairs[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
+
+// Turns over an 8x8 matrix of which lane 4g + t holds columns 2t and 2t + 1 of row g.
+__device__ inline uint32_t transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}

@@ -13,10 +13,11 @@ from warpbook.cuda.copies import aligned_rows
 from warpbook.cuda.disassemble import disassemble
 from warpbook.cuda.launch import watch_launches
 from warpbook.decode import prefill_gpu
-from warpbook.decode.prefill_gpu import TILINGS, Tiling
+from warpbook.decode.prefill_gpu import ON_MMA_SYNC, Tiling, on_wgmma
 
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
 L4 = Device("NVIDIA L4", (8, 9), "580.1", 24 << 30, 48 << 20, 0, 58, 99 << 10)
+TILINGS = [ON_MMA_SYNC, *(on_wgmma(*t) for t in [(256, 1), (208, 1), (32, 1), (128, 2), (48, 2)])]
 TYPES = [("mxfp4", "bfloat16"), ("nvfp4", "float16")]
 
 
@@ -42,7 +43,8 @@ def multiply(gpu, moved):
 @pytest.mark.emulated("sm_89", "sm_90a", "sm_120a")
 def test_the_identity_gives_back_each_weight(gpu, draw, moved, monkeypatch):
     """No sum hides an error here: any code, scale or column that is misplaced shows."""
-    monkeypatch.setattr(prefill_gpu, "suits", lambda *_: True)
+    monkeypatch.setattr(prefill_gpu, "_LEAST_OUTPUTS", 1)
+    monkeypatch.setattr(prefill_gpu, "_DECODE_LAUNCH_US", 100)
     q, eye = fp4.quantize(draw("float32", 21, 72), "mxfp4"), np.eye(72)[8:].reshape(2, 32, 72)
     x, w = gpu.put(eye.astype(draw("bfloat16").dtype)), decode.repack(moved(gpu, q))
     with watch_launches() as launched:
@@ -86,11 +88,11 @@ def test_nan_spoils_its_own_row_or_column_in_any_group_of_tiles(multiply, draw, 
 
 @pytest.mark.gpu
 @pytest.mark.card
-@pytest.mark.parametrize("shape", [(33, 4096, 4096), (200, 1000, 14336), (2100, 4100, 1024)])
+@pytest.mark.parametrize("shape", [(33, 4096, 14336), (200, 1000, 14336), (2100, 4100, 1024)])
 def test_real_sizes_by_their_plans(gpu, draw, moved, assert_product, shape):
     (m, n, k), seen = shape, set()
     x, q = draw("bfloat16", m, k), fp4.quantize(draw("float32", n, k), "nvfp4")
-    assert prefill_gpu.suits(m, n, k)
+    assert prefill_gpu.choose(find_device(), m, n, k)
     for _ in range(3):
         got = gpu.get(decode.linear(gpu.put(x), decode.repack(moved(gpu, q))))
         seen.add(got.tobytes())
@@ -108,10 +110,9 @@ def test_reordering_transposes_each_four_by_four_pairs():
 
 
 def test_decoding_and_small_layers_keep_their_kernel():
-    assert not prefill_gpu.suits(32, 28672, 8192)
-    assert not prefill_gpu.suits(64, 576, 576)
-    assert not prefill_gpu.suits(100_000, 16, 1024)
-    assert prefill_gpu.suits(33, 4096, 4096)
+    for shape in [(24, 28672, 8192), (64, 576, 576), (100_000, 16, 1024), (100, 2048, 2048)]:
+        assert prefill_gpu.choose(H100, *shape) is None
+    assert prefill_gpu.choose(H100, 33, 28672, 4096)[0].tokens == 48
 
 
 def test_a_few_tiles_are_split_and_many_are_not():

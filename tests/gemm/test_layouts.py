@@ -10,8 +10,8 @@ from warpbook.cuda import Device, find_device
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.disassemble import disassemble
 from warpbook.cuda.launch import watch_launches
+from warpbook.gemm import fitted, layouts, reference, sm90, split_k, tiles, waves
 from warpbook.gemm import gpu as launching
-from warpbook.gemm import layouts, reference, sm90, split_k, tiles, waves
 from warpbook.gemm.waves import Choice
 
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
@@ -49,7 +49,7 @@ def check(gpu, choice, layout, shape, dtype="float16", out_dtype="float32"):
 
 def skip_unless_it_runs(tiling):
     device = find_device()
-    if isinstance(tiling, sm90.Tiling):
+    if isinstance(tiling, sm90.Tiling | fitted.Tiling):
         runs = device.capability == (9, 0)
     else:
         runs = tiling.shared_bytes <= device.shared_bytes
@@ -171,3 +171,30 @@ def test_transposed_operands_neither_spill_nor_serialize_wgmma():
     assert not {"LDL", "STL"} & {*sass.mix(kernel.body)}
     order = [i.opcode for i in kernel.body if i.opcode in ("HGMMA", "WARPGROUP")]
     assert order[:6] == ["WARPGROUP", *["HGMMA"] * 4, "WARPGROUP"]
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated("sm_90a")
+def test_a_fitted_tile_that_a_cluster_fetches_in_turns(gpu):
+    skip_unless_it_runs(tiling := fitted.Tiling(24, 64, 2))
+    check(gpu, Choice(tiling), "nn", (41, 72, 141), "bfloat16", "bfloat16")
+
+
+@pytest.mark.gpu
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("tiling", "layout", "out_dtype"),
+    [
+        (fitted.Tiling(8, 64), "nn", "float16"),
+        (fitted.Tiling(136, 256, 2), "nt", "float16"),
+        (fitted.Tiling(200, 192), "nt", "float32"),
+        (fitted.Tiling(256, 128, 2), "nn", "float16"),
+        (fitted.Tiling(128, 192), "tn", "float16"),
+        (fitted.Tiling(64, 128), "tt", "float32"),
+    ],
+    ids=str,
+)
+def test_fitted_tiles_at_odd_sizes(gpu, tiling, layout, out_dtype):
+    skip_unless_it_runs(tiling)
+    for shape in [(8, 8, 1), (264, 260, 77), (40, 67, 64 * tiling.stages + 72)]:
+        check(gpu, Choice(tiling), layout, shape, "float16", out_dtype)

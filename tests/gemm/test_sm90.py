@@ -9,7 +9,7 @@ from warpbook import InputError, emulator, gemm, sass
 from warpbook.cuda import Device, Kernel, Source, find_device, maps
 from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.disassemble import disassemble
-from warpbook.gemm import reference, sm90, waves
+from warpbook.gemm import fitted, reference, sm90, waves
 from warpbook.gemm.gpu import types
 from warpbook.gemm.sm90 import Tiling
 from warpbook.notebook import changed_kernel
@@ -171,7 +171,12 @@ def choice(m, n, k=4096, capability=(9, 0), pointer=0):
 
 def test_large_products_get_the_top_rung_and_small_ones_more_thread_blocks():
     assert choice(4096, 4096) == choice(8192, 8192) == Tiling()
-    assert (choice(512, 512).block_m, choice(512, 512).block_n) == (64, 64)
+    assert waves.thread_blocks(choice(512, 512, 512), 512, 512) >= 64
+
+
+def test_a_tile_is_cut_to_fit_an_awkward_m():
+    assert choice(777, 5120, 3584) == fitted.Tiling(136, 256, 2)
+    assert choice(264, 3072, 3072) == fitted.Tiling(136, 64, 2)
 
 
 def test_where_loads_are_dear_even_small_tiles_share_them():
@@ -185,11 +190,11 @@ def test_rows_of_c_that_have_no_map_are_stored_from_registers():
 
 @pytest.mark.parametrize(
     "change",
-    [{"m": 32}, {"pointer": 8}, *({"capability": c} for c in [(8, 0), (8, 9), (10, 0), (12, 0)])],
+    [{"m": 16}, {"pointer": 8}, *({"capability": c} for c in [(8, 0), (8, 9), (10, 0), (12, 0)])],
     ids=str,
 )
 def test_all_else_is_left_to_mma_sync(change):
-    assert not isinstance(choice(**{"m": 4096, "n": 4096} | change), Tiling)
+    assert not isinstance(choice(**{"m": 4096, "n": 4096} | change), Tiling | fitted.Tiling)
 
 
 @pytest.mark.compiler
@@ -206,6 +211,7 @@ def test_the_main_loop_of_a_persistent_kernel_is_that_along_k():
         (Source("gemm/sm90_ladder.cu"), "HGMMA"),
         (Source("gemm/sm90_gemm.cu"), "HGMMA"),
         (Tiling().kernel(types("int8")).source, "IGMMA"),
+        *((fitted.Tiling(m, n, 2).kernel(()).source, "HGMMA") for n, m in fitted.MOST_ROWS.items()),
     ],
 )
 def test_the_compiler_neither_spills_nor_waits_between_products(source, opcode):

@@ -89,6 +89,7 @@ def attention(
             scale=math.copysign(max(abs(scale) * math.log2(math.e), _LEAST_SCALE), scale),
             **shared,
         )
-        tensors.launch_fused(fused, q, k, problem, after_prepass=True)
+        wave = [np.int32(device.multiprocessors)] if wgmma else []
+        tensors.launch_fused(fused, q, k, problem, *wave, after_prepass=True)
 
     return tensors.into_new_output(attend, query, key, value, scale, mask.starts, mask.lengths)

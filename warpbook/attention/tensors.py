@@ -67,16 +67,17 @@ def into_new_output(
     return out.array
 
 
-def launch_fused(kernel: Kernel, q: View, k: View, problem: Argument, after_prepass: bool) -> None:
+def launch_fused(kernel: Kernel, q: View, k: View, *arguments: Any, after_prepass: bool) -> None:
     """The kernels on wgmma share a group's heads among their warpgroups, and start early."""
     (batch, heads, queries, _), kv_heads = q.shape, k.shape[1]
     rows, threads, shared_bytes = kernel.shape(find_device(q.device).arch)
-    blocks = heads * ceil_div(queries, rows)
-    if wgmma := kernel.name.startswith("sm90_"):
-        of_group = heads // kv_heads * ceil_div(queries, _WARPGROUP_ROWS)
-        blocks = kv_heads * ceil_div(of_group, rows // _WARPGROUP_ROWS)
-    early = wgmma and after_prepass
-    kernel.launch(batch * blocks, threads, problem, shared_bytes=shared_bytes, pdl=early)
+    if not kernel.name.startswith("sm90_"):
+        blocks = batch * heads * ceil_div(queries, rows)
+        kernel.launch(blocks, threads, *arguments, shared_bytes=shared_bytes)
+        return
+    of_group = heads // kv_heads * ceil_div(queries, _WARPGROUP_ROWS)
+    blocks = batch * kv_heads * ceil_div(of_group, rows // _WARPGROUP_ROWS)
+    kernel.launch(blocks, threads, *arguments, shared_bytes=shared_bytes, pdl=after_prepass)
 
 
 def padded(dim: int) -> int:

@@ -27,8 +27,6 @@ def repack(q: Quantized) -> Weights:
 def linear(x: Any, weight: Weights, bias: Any = None) -> Any:
     """x @ weight.T + bias, summed in float32. x is not quantized.
 
-    It is made for up to 32 rows of x. With more, it reads the weights once for each 32.
-
     Args:
         x: (..., K) in float16 or bfloat16.
         weight: What `repack` made of (N, K), on the same device.

@@ -71,9 +71,8 @@ def linear(array: Any, w: Weights, bias: Any = None, how: Tuning | Kernel | None
         if bias is not None and not (bias := View.of(bias)).contiguous:
             bias = aligned_rows(View.of(bias.array[None]))
         device, m = find_device(x.device), x.shape[0]
-        if how is None and prefill_gpu.suits(m, n, k):
-            rows = View.of(out.array.reshape(m, n))
-            prefill_gpu.launch(*prefill_gpu.choose(device, m, n, k), w, x, rows, bias)
+        if how is None and (chosen := prefill_gpu.choose(device, m, n, k)):
+            prefill_gpu.launch(*chosen, w, x, View.of(out.array.reshape(m, n)), bias)
             return out.array
         if not isinstance(how, Kernel):
             tuning = how or Tuning.choose(device, m, n)

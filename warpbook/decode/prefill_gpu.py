@@ -1,5 +1,6 @@
 """Launching the layer's kernels for many tokens, of kernels/decode/prefill.cuh."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from warpbook.cuda.structs import Argument, Struct
 from warpbook.decode import layers
 from warpbook.decode.weights import SPARE_STEPS, STEP, TILE, Weights
 from warpbook.fp4.formats import ceil_div
-from warpbook.gemm import rates, sm90, split_k
+from warpbook.gemm import rates, sm90, split_k, waves
 from warpbook.gemm.gpu import types
 
 _PREFILL = Struct(
@@ -29,11 +30,20 @@ _MAPS = Struct(
     codes=sm90.MAP,
     scales=sm90.MAP,
 )
-_LEAST_READ = 1 << 25  # weights, over all its passes: below that, further launches cost more
 _LEAST_OUTPUTS = 512  # a narrower layer is bound by x, which these kernels may copy first
+_MARGIN = 0.92  # of the decode kernel's time, which these must promise
 _MOST_STEPS = 1 << 21  # TMA counts a tile's bytes of codes in 31 bits
 _REORDERED_COLUMNS, _REORDER_THREADS, _WIDEST_BOX = 32, 128, 256
-_BYTES_FOR_A_WEIGHT = 0.56
+_SHARED_BYTES, _MOST_STAGES = 210 << 10, 12  # for the stages
+_TILE_BYTES = 640  # a step of 16 rows of W, with its scales and some room
+
+# Fitted to an H100's times, on other shapes than those of the sweep. The decode kernel takes 32
+# tokens past so many weights in a microsecond.
+_DECODE_LAUNCH_US, _DECODE_WEIGHTS_PER_US = 3.4, 3.3e6
+_LAUNCHES_US, _TILE_US, _STORE_US = 2.5, 2.0, 3.3  # the last for a full tile
+_STEP_US = 0.61  # a full tile's MMAs
+_UNPACKING_US, _WAITING_US = 0.116, 0.12  # in a step: for each tile of a warp, and once
+_MMA_SYNC_STEP_US = 0.5  # on mma.sync, in its one tiling
 
 
 @dataclass(frozen=True)
@@ -61,44 +71,54 @@ class Tiling:
         return Kernel(Source("decode/prefill.cu", switches), "prefill_linear")
 
 
-# With each, a guess at its speed against a 16-bit GEMM on that instruction. None has been timed.
-TILINGS = {
-    Tiling(True, 256, 1, 5): 0.95,
-    Tiling(True, 128, 2, 8): 0.9,
-    Tiling(True, 128, 1, 8): 0.85,
-    Tiling(True, 64, 2, 12): 0.75,
-    Tiling(True, 64, 1, 12): 0.7,
-    Tiling(False, 64, 2, 3): 0.85,
-}
+ON_MMA_SYNC = Tiling(False, 64, 2, 3)
 
 
-def suits(m: int, n: int, k: int) -> bool:
-    """Whether these kernels should beat the one for decoding."""
-    passes = ceil_div(m, layers.DECODE_ROWS)
-    return passes > 1 and n >= _LEAST_OUTPUTS and passes * n * k >= _LEAST_READ
+def on_wgmma(tokens: int, warp_tiles: int) -> Tiling:
+    stage_bytes = 2 * STEP * tokens + 8 * warp_tiles * _TILE_BYTES
+    return Tiling(True, tokens, warp_tiles, min(_SHARED_BYTES // stage_bytes, _MOST_STAGES))
 
 
-def choose(device: Device, m: int, n: int, k: int) -> tuple[Tiling, int]:
-    """The tiling and the parts of K that should finish first."""
+def _tilings(device: Device, m: int, steps: int) -> Iterator[Tiling]:
+    """On wgmma: for each number of tiles that the tokens can be cut into, the lowest."""
+    if device.capability != (9, 0) or steps > _MOST_STEPS:
+        yield ON_MMA_SYNC
+        return
+    for warp_tiles in (1, 2):
+        for tokens in range(32, 256 // warp_tiles + 1, 16):
+            if tokens == 32 or ceil_div(m, tokens) < ceil_div(m, tokens - 16):
+                yield on_wgmma(tokens, warp_tiles)
+
+
+def choose(device: Device, m: int, n: int, k: int) -> tuple[Tiling, int] | None:
+    """The tiling and the parts of K that should finish first. None is the decode kernel."""
+    if m < layers.DECODE_ROWS or n < _LEAST_OUTPUTS:
+        return None
     steps = ceil_div(k, STEP)
-    wgmma = device.capability == (9, 0) and steps <= _MOST_STEPS
-    choices = [
-        (tiling, parts)
-        for tiling in TILINGS
-        if tiling.wgmma == wgmma
+    times = {
+        (tiling, parts): _microseconds(device, tiling, parts, m, n, steps)
+        for tiling in _tilings(device, m, steps)
         for parts in (1, *split_k.counts(device, tiling.thread_blocks(m, n), steps))
-    ]
-    return min(choices, key=lambda choice: _microseconds(device, choice, m, n, steps))
+    }
+    best = min(times, key=times.__getitem__)
+    return best if times[best] < _MARGIN * _decoding_microseconds(device, m, n, k) else None
 
 
-def _microseconds(device: Device, choice: tuple[Tiling, int], m: int, n: int, steps: int) -> float:
-    tiling, parts = choice
-    full_step = rates.WGMMA_STEP_US if tiling.wgmma else rates.MMA_SYNC_STEP_US
-    step = full_step * tiling.tokens * tiling.outputs / rates.FULL_TILE / TILINGS[tiling]
-    waves = ceil_div(parts * tiling.thread_blocks(m, n), device.multiprocessors)
-    reading = n * steps * STEP * _BYTES_FOR_A_WEIGHT / rates.MEMORY_BYTES_PER_US
-    summing = split_k.microseconds(m, n, tiling.tokens, parts)
-    return max(waves * ceil_div(steps, parts) * step, reading) + summing
+def _decoding_microseconds(device: Device, m: int, n: int, k: int) -> float:
+    """A long K makes x too large for L1, which costs that kernel up to a fifth."""
+    weights = ceil_div(m, layers.DECODE_ROWS) * n * k * (1.2 if k > 8192 else 1)
+    share = device.multiprocessors / rates.SMS
+    return _DECODE_LAUNCH_US + weights / _DECODE_WEIGHTS_PER_US / share
+
+
+def _microseconds(device: Device, tiling: Tiling, parts: int, m: int, n: int, steps: int) -> float:
+    share = tiling.tokens * tiling.outputs / rates.FULL_TILE
+    step = _MMA_SYNC_STEP_US
+    if tiling.wgmma:
+        step = waves.longer(_STEP_US * share, _UNPACKING_US * tiling.warp_tiles + _WAITING_US)
+    tile = ceil_div(steps, parts) * step + _TILE_US + _STORE_US * share
+    rounds = ceil_div(parts * tiling.thread_blocks(m, n), device.multiprocessors)
+    return _LAUNCHES_US + rounds * tile + split_k.microseconds(m, n, tiling.tokens, parts)
 
 
 def launch(tiling: Tiling, parts: int, w: Weights, x: View, out: View, bias: View | None) -> None:

@@ -12,7 +12,7 @@ from warpbook.cuda.arrays import View, numpy_dtype
 from warpbook.cuda.streams import callers_stream
 from warpbook.cuda.structs import POINTER, Argument, Struct
 from warpbook.fp4.formats import ceil_div
-from warpbook.gemm import layouts, sm90, split_k, waves
+from warpbook.gemm import fitted, layouts, sm90, split_k, waves
 from warpbook.gemm.tiles import Switches
 
 # A uint8 holds two INT4 values. Only the study multiplies those.
@@ -58,7 +58,7 @@ def multiply(choice: waves.Choice, a: View, b: View, c: View) -> None:
     sums = split_k.workspace(c, tiling.block_m, parts)
     switches = types(a.dtype, sums.dtype) + split_k.switches(parts)
     kernel = tiling.kernel(switches + layouts.switches(a, b))
-    if isinstance(tiling, sm90.Tiling):
+    if isinstance(tiling, sm90.Tiling | fitted.Tiling):
         sm90.launch(kernel, a, b, sums, pdl=True, parts=parts)
     else:
         launch(kernel, a, b, sums, parts=parts)

@@ -28,7 +28,7 @@ OPERANDS = Struct(
     part_rows=np.int32,
 )
 _WARP_ROWS = 16
-_PANEL_LINES = 64  # in the tile of an MN-major operand
+PANEL_LINES = 64  # in the tile of an MN-major operand
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,6 @@ TILINGS = {
     Tiling(64, 128, 8, 1, 16): 0.68,
     Tiling(64, 64, 12, 1, 16, 1): 0.52,
 }
-
-
-def speed(tiling: Tiling) -> float:
-    """That of the tiling itself, or else of the first in the table with its tile."""
-    tile = (tiling.block_m, tiling.block_n)
-    alike = (found for known, found in TILINGS.items() if (known.block_m, known.block_n) == tile)
-    return TILINGS.get(tiling) or next(alike)
 
 
 def can_run(device: Device, a: View, b: View) -> bool:
@@ -104,8 +97,8 @@ def launch(kernel: Kernel, a: View, b: View, c: View, pdl: bool = False, parts: 
     device = find_device(a.device)
     rows, columns, threads, shared_bytes, cluster, persistent, buffers = kernel.shape(device.arch)
     boxes = [
-        (layouts.stored(a), _PANEL_LINES if layouts.mn_major(a) else rows),
-        (layouts.stored(b), (_PANEL_LINES if layouts.mn_major(b) else columns) // cluster),
+        (layouts.stored(a), PANEL_LINES if layouts.mn_major(a) else rows),
+        (layouts.stored(b), (PANEL_LINES if layouts.mn_major(b) else columns) // cluster),
         *[(c, _WARP_ROWS)] * bool(buffers),
     ]
     if not all(maps.can_map(x) for x, _ in boxes):

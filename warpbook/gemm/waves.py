@@ -3,16 +3,17 @@
 The estimates are an H100's. book/hopper/waves.py sets them beside its recorded times.
 """
 
+import math
 from dataclasses import dataclass
 
 from warpbook.cuda import Device
 from warpbook.cuda.arrays import View
 from warpbook.fp4.formats import ceil_div
-from warpbook.gemm import layouts, rates, sm90, split_k, tiles
+from warpbook.gemm import fitted, layouts, rates, sm90, split_k, tiles
 
-Tiling = sm90.Tiling | tiles.Tiling | tiles.Skinny
+Tiling = sm90.Tiling | fitted.Tiling | tiles.Tiling | tiles.Skinny
 
-_MARGIN = 0.8  # a split must promise this share of the time, or less, since its costs are guesses
+_MARGIN = 0.85  # a split must promise this share of the time, or less: its estimate is the rougher
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def choose(device: Device, a: View, b: View, c: View, portable: bool = False) ->
     def microseconds(choice: Choice) -> float:
         return estimate(device, choice, m, n, depth)
 
-    whole = Choice(_whole_k(device, a, b, c, by_wgmma))
+    whole = min(map(Choice, _for_whole_k(device, a, b, c, by_wgmma)), key=microseconds)
     candidates = sm90.TILINGS if by_wgmma else tiles.fitting(device, a.dtype)
     splits = (
         Choice(tiling, parts)
@@ -41,11 +42,14 @@ def choose(device: Device, a: View, b: View, c: View, portable: bool = False) ->
     return best if microseconds(best) < _MARGIN * microseconds(whole) else whole
 
 
-def _whole_k(device: Device, a: View, b: View, c: View, by_wgmma: bool) -> Tiling:
-    m, n = c.shape
-    if not layouts.switches(a, b) and (few_rows := tiles.for_few_rows(m)):
-        return few_rows
-    return sm90.choose(device, a, b, c) if by_wgmma else tiles.by_waves(device, m, n, a.dtype)
+def _for_whole_k(device: Device, a: View, b: View, c: View, by_wgmma: bool) -> list[Tiling]:
+    (m, n), fits = c.shape, by_wgmma and a.dtype != "int8"
+    few_rows = None if layouts.switches(a, b) else tiles.for_few_rows(m)
+    if few_rows and (isinstance(few_rows, tiles.Skinny) or not fits):
+        return [few_rows]
+    if not by_wgmma:
+        return [tiles.by_waves(device, m, n, a.dtype)]
+    return [sm90.choose(device, a, b, c), *(fitted.tilings(m, layouts.mn_major(a)) if fits else ())]
 
 
 def thread_blocks(tiling: Tiling, m: int, n: int) -> int:
@@ -54,24 +58,41 @@ def thread_blocks(tiling: Tiling, m: int, n: int) -> int:
 
 
 def estimate(device: Device, choice: Choice, m: int, n: int, depth: int) -> float:
-    """Microseconds for the busiest SM, or for memory if that is slower, and for the launches."""
+    """Microseconds for the launches, and for the busiest SM or for memory."""
     tiling, parts = choice.tiling, choice.parts
+    store = rates.TURNED_STORE_US if isinstance(tiling, fitted.Tiling) else rates.STORE_US
+    ends = rates.TILE_US + store * tiling.block_m * tiling.block_n / rates.FULL_TILE
     waves = ceil_div(parts * thread_blocks(tiling, m, n), device.multiprocessors)
-    multiplying = waves * ceil_div(depth, parts) * step_microseconds(tiling)
+    multiplying = waves * (ceil_div(depth, parts) * step_microseconds(tiling, m) + ends)
     reading = (m + n) * depth * layouts.STEP_BYTES / rates.MEMORY_BYTES_PER_US
     summing = split_k.microseconds(m, n, tiling.block_m, parts)
-    return rates.LAUNCH_US + max(multiplying, reading) + summing
+    return rates.LAUNCH_US + longer(multiplying, reading) + summing
 
 
-def step_microseconds(tiling: Tiling) -> float:
+def longer(first: float, second: float) -> float:
+    """Of two times that overlap. If they are alike, they come to a fifth more than either."""
+    return math.sqrt(math.hypot(first**2, second**2))
+
+
+def step_microseconds(tiling: Tiling, m: int) -> float:
     """For one thread block's step of K. The kernels for few rows only wait for their loads."""
-    share = tiling.block_m * tiling.block_n / rates.FULL_TILE
-    if isinstance(tiling, sm90.Tiling):
-        return rates.WGMMA_STEP_US * share / sm90.speed(tiling)
+    rows, columns, cluster = tiling.block_m, tiling.block_n, _cluster(tiling)
+    share = rows * columns / rates.FULL_TILE
+    loading = (rows + columns / cluster) * layouts.STEP_BYTES / rates.SM_BYTES_PER_US
     if isinstance(tiling, tiles.Tiling) and tiling in tiles.TILINGS:
         return rates.MMA_SYNC_STEP_US * share / tiles.TILINGS[tiling]
-    return (tiling.block_m + tiling.block_n) * layouts.STEP_BYTES / rates.SM_BYTES_PER_US
+    if isinstance(tiling, tiles.Tiling | tiles.Skinny):
+        return loading
+    # TMA writes both tiles. Each warpgroup reads its 64 rows of one, and the whole of the other.
+    divided = columns if isinstance(tiling, fitted.Tiling) else rows
+    lines = rows + columns + divided + rows * columns / 64
+    passing = lines * layouts.STEP_BYTES / rates.SHARED_BYTES_PER_US
+    step = max(rates.WGMMA_STEP_US * share, loading, passing) + rates.STEP_WAIT_US
+    if m <= rows:
+        return step
+    past_the_edge = min(-m % (cluster * rows), rows) * isinstance(tiling, sm90.Tiling)
+    return step * (1 if cluster > 1 else rates.UNSHARED) + rates.EDGE_US * past_the_edge / 128
 
 
 def _cluster(tiling: Tiling) -> int:
-    return tiling.cluster if isinstance(tiling, sm90.Tiling) else 1
+    return tiling.cluster if isinstance(tiling, sm90.Tiling | fitted.Tiling) else 1

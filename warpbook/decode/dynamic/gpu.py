@@ -119,7 +119,7 @@ def attention(query: Any, cache: Stored, scale: float, window: int, shared: int 
 def slots(device: Device, on_sm: int, teams: int, batch: int, longest: int) -> int:
     """One wave of thread blocks, each with a whole trip. Joining over 32 is slow."""
     wave = on_sm * device.multiprocessors // teams
-    return max(min(wave, batch * min(ceil_div(longest, 128) + 3, 32)), 1)
+    return max(min(wave, batch * min(ceil_div(longest, 128) + 3, 33)), 1)
 
 
 def _source(file: str, cache: Stored, x: View) -> Source:
