@@ -83,6 +83,7 @@ parts:
       - file: book/hopper/layouts
       - file: book/hopper/waves
       - file: book/hopper/attention
+      - file: book/hopper/lengths
       - file: book/hopper/python
       - file: book/hopper/generations
       - file: book/hopper/diagnosis

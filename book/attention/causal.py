@@ -26,7 +26,6 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
@@ -345,10 +344,20 @@ observed(
     at_most=1.1,
     unit="× the cycles",
 )
-hypothesis(
+
+# %% [markdown]
+# An H100 can run both, with the FP4 instruction in software. [The Hopper study](../hopper/attention.ipynb#every-path) times them side by side.
+
+# %% tags=["hide-input"]
+observed(
     "exact-tiles-cost-little-when-long",
-    "At 8,192 tokens, the whole call is within a tenth of the whole-head recipe's time: three tiles in 16 bits cost about what the shorter pre-pass saves.",
-    experiment="race `warpbook.attention` against `warpbook.studies.attention.whole_head` on a GPU.",
+    "There, at 8,192 tokens, causal or not, the library's whole call has at least 90% of the whole-head recipe's speed.",
+    lambda run: np.min(
+        [run.speedup(f"mxfp4 fp8-p 2x16x8192x128{m}", "nvfp4", "ladder") for m in ("", " causal")]
+    ),
+    on=chapter.measured("hopper/paths").book,
+    at_least=0.9,
+    unit="× the speed",
 )
 
 # %% [markdown]
@@ -410,6 +419,5 @@ observed(
 # ## Limits
 #
 # - On short sequences most of the work is in 16 bits, so there is little to gain over FlashAttention.
-# - The exact tiles use `mma.sync` on every card, and on Hopper `wgmma` would be faster.
 # - The statistics are those of the first 64 keys. A channel that only becomes an outlier later is not balanced.
 # - The scores are those of one small model, on one kind of text.

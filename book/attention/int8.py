@@ -167,7 +167,7 @@ def leak(function, format):
 
 leaks = pd.DataFrame(
     {
-        "FP8, with the mean of all keys": leak(whole_head.scaled_dot_product_attention, "fp8"),
+        "NVFP4, with the mean of all keys": leak(whole_head.scaled_dot_product_attention, "nvfp4"),
         "int8": leak(attend, "int8"),
     }
 ).T
@@ -250,13 +250,13 @@ for file in (
 # %% [markdown]
 # ## The race
 #
-# We time the public function, so the pre-pass counts. First comes the last chapter's case, and then shorter sequences and other sizes of head, all causal.
+# We time what the public function runs on a card without `wgmma`, and the pre-pass counts. First comes the last chapter's case, and then shorter sequences and other sizes of head, all causal.
 
 
 # %%
 def ours(causal):
     def run(*operands):
-        return [attend(*operands, is_causal=causal, format="int8")]
+        return [int8.attention(*operands, Mask(0 if causal else None), portable=True)]
 
     return Contender("mma", run, answer="int8")
 
@@ -359,12 +359,13 @@ hypothesis(
 
 # %% tags=["remove-input"]
 source("kernels/attention/int8_tiles.cuh", "Int8Rows")
-source("kernels/attention/sm90_int8_attention.cu", "find_scores", "add_tile")
+source("kernels/attention/sm90_int8_attention.cu", "start_first_gemm", "find_scores")
+source("kernels/attention/sm90_blocks.cuh", "start_second_gemm")
 
 
 def both_ways(card):
     q, k, v = (card.array(x[:200].astype(np.float16)) for x in drawn)
-    one, other = (int8.attention(q[:16], k, v, wgmma=wgmma).get() for wgmma in (False, True))
+    one, other = (int8.attention(q[:16], k, v, portable=way).get() for way in (True, False))
     yield {"same": one.tobytes() == other.tobytes()}
 
 
@@ -379,20 +380,7 @@ observed(
 source("kernels/attention/sm90_int8_attention.cu")
 
 # %% [markdown]
-# It has not run on a card, so the library keeps to the kernel that was timed. On a Hopper card, this cell races the two.
-
-# %%
-if chapter.device and chapter.device.capability == (9, 0):
-    cases = []
-    for causal, mask in [(False, Mask()), (True, Mask(0))]:
-        by_wgmma = Contender(
-            "wgmma", lambda *x, mask=mask: [int8.attention(*x, mask, wgmma=True)], answer="int8"
-        )
-        three = [by_wgmma, ours(causal), peers.contenders(causal)[1]]
-        cases.append(attention_case("int8", (2, 16, length, 128), causal, three, rounds=11))
-    *_, run = chapter.measure("int8_wgmma", cases)
-    times = {who: {c.name: run.us(c.name, who) for c in cases} for who in ("wgmma", "mma", "cudnn")}
-    table(pd.DataFrame(times), "Microseconds.", source=run, formats=",.0f")
+# On Hopper the library takes this kernel. Its loop overlaps one tile's softmax with the second GEMM of the tile before. [Attention at real lengths](../hopper/lengths.ipynb#int8-is-bound-by-its-softmax) shows how, and times it.
 
 # %% [markdown]
 # ## Exercise
@@ -418,7 +406,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - The library uses `mma.sync` on every card. On an H100, cuDNN in bfloat16 is faster, by `wgmma`.
+# - The race is of the kernel on `mma.sync`. On an H100, cuDNN in bfloat16 is faster than that, by `wgmma`.
 # - The statistics are those of the first 64 keys. A channel that only becomes an outlier later is not balanced.
 # - A chunk is quantized again at every call: there is no cache of codes.
 # - Centering K, and keeping P V in 16 bits, follow SageAttention. Balancing follows SmoothQuant.

@@ -2,14 +2,14 @@
 # # GGUF's blocks: when the format chooses the kernel
 #
 # llama.cpp's formats keep each block's scales beside its codes, in blocks of 34, 144 or 210 bytes that are often not aligned. Read straight from global memory, Q8_0 asks for {glue:text}`asked` times the sectors that it needs; a copy through shared memory cures that.
-# Q6_K has another limit: for each byte, it executes {glue:text}`work` times the instructions of Q8_0. These kernels are emulated, and have no time yet.
+# Q6_K has another limit: for each byte, it executes {glue:text}`work` times the instructions of Q8_0. On an H100, the three formats reach {glue:text}`of_a_read` of the speed of only reading them.
 #
 # ```{glue} layouts
 # ```
 
 # %% tags=["parameters"]
 rows = 14336  # of the weights that a GPU times
-columns = 8192
+columns = 4096
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -22,7 +22,6 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     listing,
     observed,
     run_bars,
@@ -216,27 +215,47 @@ listing(codes.main_loops(), "q6_k_staged")
 #
 # Splitting K cannot remove any of that work. The table shows that it adds some, for the sums at the end. What it gives is more warps, and so a smaller last wave.
 
-# %% tags=["hide-input"]
-hypothesis(
-    "splitting-is-for-few-rows",
-    "On an H100, staging is the fastest way for Q8_0 and Q6_K. Splitting K helps every format when there are few rows, and none when there are many.",
-    experiment="run `warpbook run decode/blocks`, and again with `-p rows 1024 -p columns 14336`.",
-)
-
 # %% [markdown]
-# With a GPU, this cell times them all. It rounds the rows up to an even number, and the columns to whole chunks.
+# So we predict that staging is the fastest way for a tall matrix, and that splitting K pays only when there are few rows. The cell rounds the rows up to an even number, and the columns to whole chunks.
 
 # %%
-if chapter.device:
-    shape = rows + rows % 2, columns + -columns % gguf.CHUNK
-    cases = {format: gguf.case(format, *shape) for format in gguf.BLOCKS}
-    *_, run = chapter.measure("blocks", [*cases.values()])
-    fig, [axes] = figure(1, 3, height=2.6)
-    for ax, (format, case) in zip(axes, cases.items(), strict=True):
-        names = {name: name for name in [*gguf.WAYS[format], "read"]}
-        run_bars(ax, run, case.name, names, [*["step"] * (len(names) - 1), "muted"])
-        ax.set_title(format.upper())
-    show(fig, "One token through each format.", source=run)
+TALL, FLAT = (rows + rows % 2, columns + -columns % gguf.CHUNK), (1024, 14336)
+cases = {(f, shape): gguf.case(f, *shape) for shape in (TALL, FLAT) for f in gguf.BLOCKS}
+runs = chapter.measure("blocks", [*cases.values()])
+
+# %% tags=["hide-input"]
+for run in runs:
+    fig, axes = figure(2, 3, height=2.4)
+    for ax, ((format, (n, k)), case) in zip(axes.flat, cases.items(), strict=True):
+        names = {gguf.NAMES[way]: way for way in gguf.WAYS[format]} | {"read": "read"}
+        colors = [{"staged": "ours", "read": "muted"}.get(way, "step") for way in names.values()]
+        run_bars(ax, run, case.name, names, colors)
+        ax.set_title(f"{format.upper()}, {n}×{k}")
+    show(fig, "One token through each format, with many rows and with few.", source=run)
+
+
+def staged_against(run, peer, shape):
+    return np.array([run.speedup(cases[f, shape].name, "warpbook", peer) for f in gguf.BLOCKS])
+
+
+shares = staged_against(runs.book, "read", TALL)
+glue("of_a_read", f"{shares.min():.0%} to {shares.max():.0%}" if shares.min() > 0 else np.nan)
+observed(
+    "staging-wins-with-many-rows",
+    "With many rows, staging is faster than splitting K in every format.",
+    lambda run: staged_against(run, "split", TALL).min(),
+    on=runs,
+    at_least=1,
+    unit="× the speed",
+)
+observed(
+    "splitting-is-for-few-rows",
+    "With few rows, splitting K is faster in every format.",
+    lambda run: staged_against(run, "split", FLAT).max(),
+    on=runs,
+    at_most=1,
+    unit="× the speed",
+)
 
 # %% [markdown]
 # ## Exercise
@@ -254,7 +273,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - Nothing here has run on a card, so imp's advice stays open. Its kernels are not ours, and its card has other ratios of arithmetic to memory.
+# - imp's kernels are not ours, and its card has other ratios of arithmetic to memory.
 # - This is study code: one token, an even number of rows, and K in whole chunks. x is rounded to int8 beforehand, on the CPU.
 # - The tests hold our NumPy values against those of the `gguf` package.
 

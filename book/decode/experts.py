@@ -2,7 +2,7 @@
 # # A mixture of experts: weights that the GPU chooses
 #
 # In a mixture of experts, each token goes through a few of many small layers, which a router picks as the model runs. Scattered experts cost hardly any extra bytes: our kernel reads
-# {glue:text}`sectors` of the sectors that one dense layer of their size does. What should cost time is that the launch is short, and must wait for the router. The kernel is emulated, and has no time yet.
+# {glue:text}`sectors` of the sectors that one dense layer of their size does. What should cost time is that the launch is short, and must wait for the router. On an H100, one token through eight experts has {glue:text}`of_a_read` of the speed of only reading them.
 #
 # ```{glue} routing
 # ```
@@ -19,8 +19,8 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
+    run_bars,
     show,
     source,
     table,
@@ -152,11 +152,27 @@ observed(
 # **It cannot start early.** The linear layer asks L2 for its first weights while the kernel before it still runs, by [programmatic dependent launch](ladder.ipynb). Here that kernel is the router, and the addresses are not known until it ends.
 # The first load of weights also waits for a load of the choice, which adds one trip to L2. An expert's second matrix could be prefetched, since its choices are old by then. Our kernel cannot tell the two apart.
 
+# %% [markdown]
+# So we time eight scattered experts beside one dense layer of the same weights, and beside a kernel that only reads as many bytes.
+
+# %%
+one_token = mixture.case(8, 128, 1536, 2048)
+runs = chapter.measure("experts", [one_token])
+
 # %% tags=["hide-input"]
-hypothesis(
+WHO = {"warpbook": "8 of 128 experts", "dense": "one dense layer", "read": "only reading"}
+fig, axes = figure(len(runs), height=1.8)
+for run, (ax,) in zip(runs, axes, strict=True):
+    run_bars(ax, run, one_token.name, WHO, ["ours", "step", "muted"])
+show(fig, "One token through 14 MB of NVFP4 weights.", source=runs)
+glue("of_a_read", runs.book.speedup(one_token.name, "warpbook", "read"), ".0%")
+observed(
     "experts-reach-most-of-a-read",
-    "On an H100, one token through 8 of 128 experts of 1536 × 2048 has between 60% and 80% of the speed of only reading them.",
-    experiment="time decode.experts in a graph, with choices that rotate past L2, beside a read of 14 MB.",
+    "The experts have at least 60% of the speed of only reading them.",
+    lambda run: run.speedup(one_token.name, "warpbook", "read"),
+    on=runs,
+    at_least=0.6,
+    unit="%",
 )
 
 # %% [markdown]
@@ -223,6 +239,6 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - The kernels have not run on a card, and take their tuning from the dense layer's. The emulator counts the sectors that are asked for, and knows nothing of DRAM's pages or of address translation. So imp's statement stays open.
+# - Only one token is timed, and the kernels take their tuning from the dense layer's.
 # - A segment has at most 32 rows. With hundreds of tokens for each expert, a tiled GEMM would read the weights less often.
 # - The sort is one thread block. The router, the activation and the weighted sum of a token's outputs are yours.

@@ -31,7 +31,8 @@ from warpbook.notebook import (
     source,
     table,
 )
-from warpbook.studies.decode import eager, rungs
+from warpbook.studies.decode import eager, fused, rungs
+from warpbook.studies.decode.looping import Loop
 from warpbook.studies.decode.model import Shape, Stack
 
 if deepest < 4 or context < 1:
@@ -103,7 +104,7 @@ source("warpbook/cuda/plans.py", "call")
 # %% [markdown]
 # To see the host alone, we call each function 200 times in a row, on inputs so small that the GPU keeps up. Beside it
 # stands PyTorch's nearest function in bfloat16. PyTorch has no FP4 quantizer, so there it is `x.float()`. The KV cache has given scales.
-# The last two rows are of [the attention ladder's kernels](../attention/building.ipynb), whose plans have the most launches.
+# The last three rows each take two launches.
 
 # %%
 small = eager.cases()
@@ -128,7 +129,7 @@ observed(
 )
 observed(
     "attention-calls-are-quick",
-    "Attention launches up to five kernels, and takes at most 50 µs.",
+    "Attention launches two kernels, and takes at most 50 µs.",
     lambda run: np.max([run.us(c.name, eager.OURS) for c in eager.of_attention()]),
     on=calls.book,
     at_most=50,
@@ -146,10 +147,35 @@ observed(
 source("warpbook/studies/decode/model.py")
 
 # %% [markdown]
+# ## Fuse what lies between
+#
+# Four of a layer's eleven launches move next to no bytes: two norms, the rotation and the gate. Each still makes the next product wait. All four can go into a product's *epilogue*, the code that stores its sums.
+#
+# - **The gate** multiplies output i by a function of output i + 14,336. **The rotation** mixes channels c and c + 64 of a head. We reorder the weights' rows once, so that each such pair are rows g and g + 8 of one tile, and end up in one thread.
+# - **The residual sum** needs only the output's own place in the stream.
+# - **The norm** divides x by one number. So multiply by x as it is, and divide the sums instead. Each thread block finds that number for itself, from the 8 KB that it has just read.
+
+# %% tags=["remove-input"]
+source("kernels/decode/fused_layer.cu")
+
+# %% [markdown]
+# That leaves seven launches. During three of them, which are attention's, memory is nearly idle. So the product before them asks L2 for the weights of the product after.
+#
+# ## A loop on the GPU
+#
+# A plain graph writes one token, and the host must launch it again. A *conditional graph* has a `while` node, whose body runs until a kernel in it says stop. The token is chosen on the GPU already, so one more kernel, of one thread, is all that it takes.
+
+# %% tags=["remove-input"]
+source("kernels/decode/go_on.cu", "go_on")
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show how the graph is built", "code_prompt_hide": "Hide how the graph is built"}
+source("warpbook/studies/decode/looping.py", "Loop")
+
+# %% [markdown]
 # ## The experiment
 #
 # Three kernels multiply by the very same values: `warpbook.gemm` on bfloat16, which
-# [keeps up with cuBLAS](../gemm/baselines.ipynb) at one row, and the ladder's first and last rungs.
+# [keeps up with cuBLAS](../gemm/baselines.ipynb) at one row, and the ladder's first and last rungs. The fourth model is the last rung, fused.
 
 # %%
 KERNELS = {  # how it copies the weights, and how it multiplies
@@ -158,28 +184,35 @@ KERNELS = {  # how it copies the weights, and how it multiplies
         lambda q: (q.data.copy(), q.scales.copy()),
         lambda x, w: rungs.gemv("gemv_table", x, *w),
     ),
-    "fp4": (decode.repack, decode.linear),
+    "fp4 unfused": (decode.repack, decode.linear),
+    "fp4": None,
 }
 
 # %% [markdown]
-# Each writes eight tokens, in three ways: eagerly, by a graph, and by a graph with a *round trip*. There the host reads each
+# Each writes eight tokens, in four ways: eagerly, by a graph for each, by one conditional graph, and by a graph with a *round trip*. There the host reads each
 # token and sends it back, as a server does that samples or checks for the end on the CPU.
 
 # %%
-TOKENS, WAYS = 8, ["eager", "graph", "round trip"]
+TOKENS, WAYS = 8, ["eager", "graph", "loop", "round trip"]
 
 
 # %% tags=["hide-input"]
 class Writer:
     def __init__(self, shape, kernel):
-        self.model = Stack(shape, *KERNELS[kernel], context, room=TOKENS)
-        self.graph = None
+        how, self.graph, self.loop = KERNELS[kernel], None, None
+        sizes = {"context": context, "room": TOKENS}
+        self.model = Stack(shape, *how, **sizes) if how else fused.FusedStack(shape, **sizes)
 
     def step(self):
         self.logits = self.model.step()
         return [self.logits]
 
     def write(self, way):
+        if way == "loop":
+            self.loop = self.loop or Loop(self.model, self.model.step, context + TOKENS)
+            self.model.rewind()
+            self.loop.run()
+            return [self.loop.logits]
         if way != "eager" and self.graph is None:
             self.model.rewind()
             self.graph = Graph(self.step, [[]], launches=1, uses_torch=False)
@@ -197,7 +230,7 @@ class Writer:
 
 # %% [markdown]
 # The time is the host's, from the first launch until the GPU has finished. Before that, each way must end
-# with the same logits as a first eager run, bit for bit, and the three kernels must agree on the first token's.
+# with the same logits as a first eager run, bit for bit, and the four models must agree on the first token's.
 
 
 # %% tags=["hide-input"]
@@ -208,7 +241,7 @@ def case(layers):
         writers.update({kernel: Writer(Shape(layers), kernel) for kernel in KERNELS})
         first = np.stack([writer.step()[0].get()[0] for writer in writers.values()]).astype(float)
         if not np.corrcoef(first).min() > 0.98:
-            raise RuntimeError("The three kernels disagree on the first token.")
+            raise RuntimeError("The models disagree on the first token.")
         return [], {kernel: [w.write("eager")[0].get()] for kernel, w in writers.items()}
 
     contenders = [
@@ -228,7 +261,12 @@ cases = [case(layers) for layers in DEPTHS]
 runs = chapter.measure("stack", cases)
 
 # %% tags=["hide-input"]
-NAMES = {"bf16": "bfloat16", "fp4 table": "FP4, first rung", "fp4": "FP4, last rung"}
+NAMES = {
+    "bf16": "bfloat16",
+    "fp4 table": "FP4, first rung",
+    "fp4 unfused": "FP4, last rung",
+    "fp4": "FP4, fused",
+}
 for run in runs:
     times = {
         way: {
@@ -239,16 +277,20 @@ for run in runs:
         for way in WAYS
     }
     times = pd.DataFrame(times)
-    launches = np.repeat([Shape(n).launches for n in DEPTHS], len(KERNELS))
+    launches = [
+        Shape(n).launches if how else fused.launches(Shape(n))
+        for n in DEPTHS
+        for how in KERNELS.values()
+    ]
     more = {
         "the graph adds": times["eager"] / times["graph"] - 1,
-        "the round trip costs": 1 - times["graph"] / times["round trip"],
+        "the round trip costs": 1 - times["loop"] / times["round trip"],
         "eager µs a launch": times["eager"] / launches,
     }
     formats = dict.fromkeys(WAYS, ",.0f") | dict(zip(more, [".0%", ".0%", ".1f"], strict=True))
     table(
         (1e6 / times).assign(**more),
-        "The first three columns are tokens a second.",
+        "The first four columns are tokens a second.",
         source=run,
         formats=formats,
     )
@@ -263,13 +305,15 @@ def rate(run, kernel, way):
 deep = [run for run in runs if run is runs.book or rate(run, "fp4", "graph") > 0]
 fig, axes = figure(len(deep), 3, height=2.4, sharey=True)
 for run, panels in zip(deep, axes, strict=True):
-    for way, ax in zip(WAYS, panels, strict=True):
+    for way, ax in zip(WAYS[:3], panels, strict=True):
         labels = {f"{kernel}, {way}": label for kernel, label in NAMES.items()}
         look = {"unit": "tokens a second", "work": TOKENS * 1e6, "room": 1.3}
         label = f"tokens a second\non {run.label}"
-        run_bars(ax, run, cases[-1].name, labels, ["peer", "step", "ours"], label=label, **look)
+        run_bars(
+            ax, run, cases[-1].name, labels, ["peer", "step", "step", "ours"], label=label, **look
+        )
         ax.set(title=way)
-color_key(fig, {"peer": "bfloat16", "step": "FP4, untuned", "ours": "FP4, tuned"})
+color_key(fig, {"peer": "bfloat16", "step": "FP4", "ours": "FP4, fused"})
 show(
     fig,
     "One sequence through 32 layers. The rungs are those of the GEMV ladder.",
@@ -280,10 +324,10 @@ for kernel in ("bf16", "fp4"):
     for way in ("eager", "graph"):
         glue(f"{kernel}_{way}", rate(runs.book, kernel, way), ",.0f")
 glue("model_of_sheet", rate(runs.book, "fp4", "graph") * floor_us["MXFP4"] / 1e6, ".0%")
-glue("fast_enough", 1e6 / rate(runs.book, "fp4", "graph") / WHOLE.launches, ".1f")
+glue("fast_enough", 1e6 / rate(runs.book, "fp4 unfused", "graph") / WHOLE.launches, ".1f")
 glue(
     "trip",
-    1e6 / rate(runs.book, "fp4", "round trip") - 1e6 / rate(runs.book, "fp4", "graph"),
+    1e6 / rate(runs.book, "fp4", "round trip") - 1e6 / rate(runs.book, "fp4", "loop"),
     ".0f",
 )
 
@@ -299,7 +343,7 @@ observed(
     "eager-launches-hide-the-kernel",
     "With 32 layers and eager launches, the last rung gains under 5% on the first, and on bfloat16.",
     lambda run: np.max(
-        [rate(run, "fp4", "eager") / rate(run, k, "eager") for k in ("bf16", "fp4 table")]
+        [rate(run, "fp4 unfused", "eager") / rate(run, k, "eager") for k in ("bf16", "fp4 table")]
     ),
     on=runs,
     at_most=1.05,
@@ -311,7 +355,7 @@ observed(
 observed(
     "faster-kernel-needs-the-graph",
     "In a graph, the model is at least 30% faster with the last rung than with the first.",
-    lambda run: rate(run, "fp4", "graph") / rate(run, "fp4 table", "graph"),
+    lambda run: rate(run, "fp4 unfused", "graph") / rate(run, "fp4 table", "graph"),
     on=runs,
     at_least=1.3,
     unit="× the speed",
@@ -327,7 +371,7 @@ observed(
 observed(
     "graphs-add-much",
     "With the last rung's FP4 kernel, the graph adds at least 95%.",
-    lambda run: rate(run, "fp4", "graph") / rate(run, "fp4", "eager") - 1,
+    lambda run: rate(run, "fp4 unfused", "graph") / rate(run, "fp4 unfused", "eager") - 1,
     on=runs,
     at_least=0.95,
     unit="% more",
@@ -354,14 +398,13 @@ observed(
 # A round trip is paid once for a token, and takes about {glue:text}`trip` µs. So its share depends on the model: it
 # is larger with 4 layers, and would reach a quarter only if a token took under a tenth of a millisecond.
 #
-# imp reports a far higher cost, but for something else: for leaving a *conditional* graph, which loops from token to token on the GPU.
-# Ours is a plain graph, launched once for each token. We have not tested a conditional one.
+# imp reports a far higher cost for leaving its conditional graph. Here is the same comparison:
 
 # %% tags=["hide-input"]
 observed(
     "round-trip-costs-little-at-8b",
-    "With 32 layers, a round trip between plain graphs costs under 5%.",
-    lambda run: np.max([1 - rate(run, k, "round trip") / rate(run, k, "graph") for k in KERNELS]),
+    "With 32 layers, a round trip for each token costs under 5%, against the conditional graph's loop.",
+    lambda run: np.max([1 - rate(run, k, "round trip") / rate(run, k, "loop") for k in KERNELS]),
     on=runs,
     at_most=0.05,
     unit="% more",
@@ -376,5 +419,5 @@ observed(
 # - Our host is Python. An engine in C++ launches faster, and gains less from a graph. Hosts differ too, even
 #   beside the same GPU, so compare the eager figures only with PyTorch's from the same run. The table's last column places ours on the figure of the prediction.
 # - The round trip copies four bytes each way. A server does more in that gap.
-# - All three use the FP4 cache with given scales, so that only the GEMMs differ. Of those, only the last rung uses programmatic dependent launch.
+# - All four use the FP4 cache with given scales. Only the last rung uses programmatic dependent launch, and only it has a fused form. Fusing would save bfloat16 about as many microseconds, which is a far smaller share of its time.
 # - The norms have no learned gains, and tokens share 256 rows of embeddings.

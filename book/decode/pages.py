@@ -2,7 +2,7 @@
 # # Pages, ragged batches and speculation
 #
 # A server's sequences differ in length, and come and go. *Pages* give each one only the memory that it uses, for {glue:text}`page_cost` more instructions in the loop. Sharing the work out by tokens
-# cuts the longest thread block of a ragged batch from {glue:text}`by_sequences` tiles to {glue:text}`by_tokens`. These are counts: the kernel is emulated, and has no time yet.
+# cuts the longest thread block of a ragged batch from {glue:text}`by_sequences` tiles to {glue:text}`by_tokens`. On an H100, a step over long paged sequences {glue:text}`against_flashinfer` FlashInfer's in FP8.
 #
 # ```{glue} table
 # ```
@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from warpbook import decode
-from warpbook.notebook import Chapter, diagrams, glue, hypothesis, observed, source, table
-from warpbook.studies.decode import schedule
+from warpbook.notebook import Chapter, diagrams, glue, observed, source, table
+from warpbook.studies.decode import peers, schedule, served
 from warpbook.studies.decode.borrowed import layout, reference
 
 chapter = Chapter("decode")
@@ -196,11 +196,6 @@ observed(
     at_most=1.05,
     unit="× the work",
 )
-hypothesis(
-    "ragged-keeps-the-speed",
-    "On an H100, the ragged batch has at least 0.8 of the even one's speed.",
-    experiment="time both with the default cache, beside FlashInfer's paged decode in FP8.",
-)
 
 # %% [markdown]
 # ## Several queries, and a window
@@ -268,6 +263,78 @@ observed(
 )
 
 # %% [markdown]
+# ## Speed
+#
+# The peer is FlashInfer's paged decode, with its cache in FP8 and the same pages of 16 tokens, shuffled. cuDNN reads a cache in bfloat16, with no pages. Last comes the ragged batch above, against the same tokens spread evenly.
+
+# %%
+SIZES = [(8, 32768), (32, 2048), (1, 8192)]  # sequences, and their tokens
+paged = [served.case("paged nvfp4", *size, [peers.FLASHINFER]) for size in SIZES]
+plain, uneven = served.case("nvfp4", *SIZES[0], [peers.CUDNN]), served.ragged_case(ragged)
+runs = chapter.measure("pages", [*paged, plain, uneven])
+
+# %% tags=["hide-input"]
+RIVALS = [*((case, "flashinfer fp8") for case in paged), (plain, "cudnn"), (uneven, "even")]
+for run in runs:
+    rows = {
+        case.name.removeprefix("kv ").replace("x", "×"): {
+            "ours, µs": run.us(case.name, "warpbook"),
+            "against": rival,
+            "its µs": run.us(case.name, rival),
+            "our speed": run.speedup(case.name, "warpbook", rival),
+            "of a read": run.speedup(case.name, "warpbook", "read"),
+        }
+        for case, rival in RIVALS
+    }
+    formats = {"ours, µs": ".1f", "its µs": ".1f", "our speed": ".2f", "of a read": ".0%"}
+    caption = "One step over the default cache, by batch × heads × key heads × tokens × channels."
+    table(pd.DataFrame(rows).T, caption, source=run, formats=formats)
+glue("against_flashinfer", runs.book.compared(paged[0].name, "warpbook", "flashinfer fp8"))
+observed(
+    "pages-beat-flashinfer",
+    "At each size, ours is at least 1.5 times as fast as FlashInfer's.",
+    lambda run: np.min([run.speedup(c.name, "warpbook", "flashinfer fp8") for c in paged]),
+    on=runs,
+    at_least=1.5,
+    unit="× the speed",
+)
+observed(
+    "pages-cost-little",
+    "Shuffled pages cost under 5%.",
+    lambda run: run.us(paged[0].name, "warpbook") / run.us(plain.name, "warpbook") - 1,
+    on=runs,
+    at_most=0.05,
+    unit="% more",
+)
+observed(
+    "ragged-keeps-the-speed",
+    "The ragged batch has at least 0.8 of the even one's speed.",
+    lambda run: run.speedup(uneven.name, "warpbook", "even"),
+    on=runs,
+    at_least=0.8,
+    unit="× the speed",
+)
+
+# %% [markdown]
+# For one sequence, what counts is how many waits come one after the other. A thread block waits for the lengths, then for its query, then for the block table, and only then for a tile. So its 128 threads make the query together, with eight loads each, and hand it to all four warps through shared memory.
+# The kernel that joins the parts asks for 32 of them before it uses the first.
+
+# %% tags=["remove-input"]
+source("kernels/decode/dynamic_attention.cu", "Queries", "Joined")
+observed(
+    "one-sequence-is-bound-by-latency",
+    "One sequence of 8,192 tokens is read at between a tenth and a half of the H100's nominal bandwidth: latency does bound it, but not to a few percent.",
+    lambda run: run.table["gbps"][paged[2].name, "warpbook"] / 3350,
+    on=runs.book,
+    at_least=0.1,
+    at_most=0.5,
+    unit="%",
+    public="paged attention at batch 1 is bound by latency, at a few percent of the memory's speed.",
+    source="The imp inference engine, on an RTX 5090,",
+    verdict="depends on the code",
+)
+
+# %% [markdown]
 # ## The whole kernel
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the kernel", "code_prompt_hide": "Hide the kernel"}
@@ -290,8 +357,8 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - Nothing here has been timed. So we cannot yet test imp's report that paged attention at batch 1 is bound by latency, at a few percent of the memory's speed.
-# - That the 16-bit tiles count as 16, and the edges as 8, is a guess from their bytes and waits. A card may show that a short sequence costs more.
+# - Only NVFP4 with one query token is timed, on 32 heads of 128 channels.
+# - That the 16-bit tiles count as 16, and the edges as 8, is a guess from their bytes and waits.
 # - A sequence's splits depend on the others' lengths, and its last bits with them.
 # - Eight query tokens for a group of four heads unpack the cache four times.
 # - You hand out the pages. There is no allocator, and no scheduler.

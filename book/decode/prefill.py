@@ -2,7 +2,7 @@
 # # The same weights for a prompt
 #
 # [The decode kernel](ladder.ipynb) is built to read weights. A prompt has hundreds of tokens, and is bound by arithmetic instead. Here the same packed weights feed `wgmma` from registers, and each is unpacked once for up to 256 tokens.
-# These kernels are emulated, and have no time yet.
+# Over 40 shapes of real layers, `decode.linear` is then {glue:text}`sweep_mean` times as fast as Humming on an H100, and has {glue:text}`sweep_least` of its speed at the least.
 #
 # ```{glue} prefill_paths
 # ```
@@ -15,7 +15,7 @@ import numpy as np
 
 from warpbook import decode
 from warpbook.measure import Contender
-from warpbook.notebook import Chapter, diagrams, glue, hypothesis, observed, source
+from warpbook.notebook import Chapter, diagrams, glue, observed, source
 from warpbook.studies.decode import peers, prompts
 from warpbook.studies.decode.borrowed import model_shapes, show_sweep
 from warpbook.studies.decode.cases import product_case, repacked
@@ -64,7 +64,7 @@ glue("rate_at_32", 2 * 32 * 14336 * 4096 / at_32 / 1e6, ".0f")
 #     {d0, d1, ..., d127}, {a0, a1, a2, a3}, descriptor_b, add, 1, 1, 0;
 # ```
 #
-# So the operands change places, as they did for decoding, and we compute W xᵀ. A warp unpacks its own tile of 16 rows of W, with the very code of the decode kernel. The tokens are the MMA's N, which can be 64, 128 or 256. With up to 128, a warp has registers for two tiles of W, and then issues each MMA twice. That number is `kWarpTiles`.
+# So the operands change places, as they did for decoding, and we compute W xᵀ. A warp unpacks its own tile of 16 rows of W, with the very code of the decode kernel. The tokens are the MMA's N, which the library [cuts to fit](../hopper/waves.ipynb#a-tile-that-is-cut-to-fit), in sixteens up to 256. With up to 128, a warp has registers for two tiles of W, and then issues each MMA twice. That number is `kWarpTiles`.
 #
 # On a napkin: a step of 64 columns takes a warp about 60 instructions to unpack, in bfloat16. With 256 tokens, its four MMAs then keep the tensor core busy for 512 cycles. With 64 tokens that is 128 cycles, and unpacking starts to count.
 
@@ -164,24 +164,46 @@ source("kernels/decode/prefill.cuh", "Work", "Transposer")
 source("kernels/decode/prefill.cu")
 
 # %% [markdown]
-# ## On your GPU
+# ## Against Humming
 #
-# With a GPU, this cell times four batches beside Humming, vLLM's kernel. It then times a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens.
+# We time four batches beside Humming, vLLM's kernel. Then comes a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens. For each shape, the library takes this chapter's kernel or the decode kernel, by an estimate.
 
 # %%
-if chapter.device:
-    ours = Contender("warpbook", lambda x, w: [decode.linear(x, w)], prepare=repacked)
-    batches = [(32, 4096, 14336), (64, 28672, 4096), (256, 4096, 14336), (2048, 28672, 4096)]
-    for experiment, shapes in {"prefill": batches, "sweep": model_shapes.drawn(swept)}.items():
-        cases = [product_case("mxfp4", *shape, [ours, peers.HUMMING]) for shape in shapes]
-        *_, run = chapter.measure(experiment, cases)
-        show_sweep(run, cases, "humming", "Humming")
+ours = Contender("warpbook", lambda x, w: [decode.linear(x, w)], prepare=repacked)
+BATCHES = [(32, 4096, 14336), (64, 28672, 4096), (256, 4096, 14336), (2048, 28672, 4096)]
+batches, cases = (
+    [product_case("mxfp4", *shape, [ours, peers.HUMMING_SET]) for shape in shapes]
+    for shapes in (BATCHES, sorted(model_shapes.drawn(swept)))
+)
+four, sweep = chapter.measure("prefill", batches), chapter.measure("sweep", cases)
 
 # %% tags=["hide-input"]
-hypothesis(
+for runs, timed in [(four, batches), (sweep, cases)]:
+    for run in runs:
+        show_sweep(run, timed, "humming", "Humming")
+
+
+def speeds(run):
+    return np.array([run.speedup(case.name, "warpbook", "humming") for case in cases])
+
+
+glue("sweep_mean", np.exp(np.log(speeds(sweep.book)).mean()), ".2f")
+glue("sweep_least", speeds(sweep.book).min(), ".2f")
+observed(
     "prefill-nears-a-16-bit-gemm",
-    "On an H100, 2,048 tokens go through a layer of 28672×4096 at over 550 TFLOP/s.",
-    experiment="run this chapter on an H100.",
+    "2,048 tokens go through a layer of 28672×4096 at over 550 TFLOP/s.",
+    lambda run: 2 * np.prod(BATCHES[-1]) / run.us(batches[-1].name, "warpbook") / 1e6,
+    on=four.book,
+    at_least=550,
+    unit="TFLOP/s",
+)
+observed(
+    "the-sweep-leads-humming",
+    "Over the sweep, the geometric mean of our speed is at least 1.2 times Humming's.",
+    lambda run: np.exp(np.log(speeds(run)).mean()),
+    on=sweep,
+    at_least=1.2,
+    unit="× the speed",
 )
 
 # %% [markdown]
@@ -200,6 +222,6 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - No card has run these kernels. Their tiles, and the size from which `decode.linear` takes them, rest on estimates.
+# - Only the kernel on `wgmma` is timed here. Other cards choose theirs by the H100's rates.
 # - The epilogue does not overlap the next tile's MMAs, and no cluster shares x.
 # - [A mixture of experts](experts.ipynb) does not use them.

@@ -381,5 +381,5 @@ observed(
 # - If most of the first 32 tokens repeat each other, no channel is balanced.
 # - Balancing counts on small queries where the keys are large. If they are not, the scores are larger, and their errors with them.
 # - The model is one small one, and its divergence grows with the length. We have not measured it beyond 4,096 tokens.
-# - The kernels store the CPU's bytes and meet [their bound](../guide/decode.md#the-bounds) in the emulator, and have no time yet.
+# - The kernels store the CPU's bytes and meet [their bound](../guide/decode.md#the-bounds). [The next chapter](pages.ipynb#speed) times them.
 # - Keeping the latest tokens exact follows KIVI, and the first ones StreamingLLM. Balancing follows SmoothQuant.

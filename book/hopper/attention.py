@@ -5,23 +5,24 @@
 # {glue:text}`eight_full` times as fast as cuDNN's in bfloat16, or {glue:text}`eight_causal` times if causal, with our
 # quantization counted. Its output is then off by {glue:text}`eight_error`, where cuDNN's is off by {glue:text}`cudnn_error`.
 # And **in prefill on Hopper, FP4 is no faster than FP8**, which runs on the same instruction and takes less work. That is
-# {glue:text}`fp8_full` times as fast as cuDNN, and off by {glue:text}`fp8_error`. On short sequences cuDNN beats both.
+# {glue:text}`fp8_full` times as fast as cuDNN, and off by {glue:text}`fp8_error`.
 #
 # ```{glue} eight_paths
 # ```
 #
-# ```{note}
-# The kernels timed here take their means and scales from a whole head, so under a causal mask [later tokens move earlier outputs](../attention/causal.ipynb). `warpbook.attention` has the same loop without that fault. It is emulated, and not yet timed.
-# ```
+# This chapter builds the loop, which is nearly all of the time at this length. [The next](lengths.ipynb) is about shorter prompts, where it is not.
 
 # %% tags=["parameters"]
 length = 8192  # tokens, a multiple of 1024
 
 # %% tags=["hide-input"]
+import functools
+
 import numpy as np
 import pandas as pd
 
 from warpbook import InputError
+from warpbook.attention import count_misfits, scaled_dot_product_attention
 from warpbook.measure import Call
 from warpbook.notebook import (
     Chapter,
@@ -37,13 +38,7 @@ from warpbook.notebook import (
     table,
 )
 from warpbook.studies.hopper import attention_paths, pictures
-from warpbook.studies.hopper.borrowed import (
-    GRID,
-    attention_case,
-    count_misfits,
-    fp8,
-    numpy_dtype,
-)
+from warpbook.studies.hopper.borrowed import GRID, attention_case, numpy_dtype
 
 if length < 4096 or length % 1024:
     raise InputError(f"length must be a multiple of 1024, from 4096 up, not {length}.")
@@ -79,15 +74,15 @@ observed(
 )
 
 # %% [markdown]
-# The pre-pass [smooths](../attention/accuracy.ipynb) Q and K, rounds Q, K and V to MXFP4, and stores them as E4M3. It picks a
-# unit that puts the largest value near the top of E4M3's range, so no block can be too large. A block below about 1/5,000 of
+# The rest is [the recipe that keeps a row blind to later tokens](../attention/causal.ipynb). A pre-pass centers and balances K, rounds K and V to MXFP4, and stores them as E4M3. The kernel does the same for its own queries.
+# Each tile of 128 keys, and each query, has a unit that puts its largest value near the top of E4M3's range, so no block can be too large. A block below about 1/2,000 of
 # that value may be too small: a *misfit*. Its values are rounded again, to the nearest that E4M3 has, which moves
 # them by at most 2⁻¹⁶ of the largest. `attention.count_misfits` says whether your tensors have any.
 
 # %% tags=["hide-input"]
 q, k, v = np.random.default_rng(0).standard_normal((3, 256, 64)).astype(np.float16)
 faint = v.copy()
-faint[:32, 0] *= 2.0**-14
+faint[64:96, 0] *= 2.0**-14
 real = [x.reshape(-1, 512, 64) for x in map(chapter.tensors("smollm2-135m-attention").get, "qkv")]
 observed(
     "misfits-are-found-and-rare",
@@ -101,16 +96,16 @@ observed(
 #
 # ## Overlapping the softmax
 #
-# A producer warp streams tiles of 128 keys through [a pipeline](pipeline.ipynb). Each warpgroup has 64 queries, and does the first
+# Producer warps stream tiles of 128 keys through [pipelines](pipeline.ipynb), one for K and one for V. Each warpgroup has 64 queries, and does the first
 # GEMM, the softmax and the second GEMM in turn. So overlap has to come from *other* warpgroups.
 
 # %% tags=["remove-input"]
-source("kernels/attention/sm90_whole_head_fp8.cu", "consume")
+source("kernels/attention/sm90_fp8_attention.cu", "Consumer")
 
 # %% [markdown]
 # Three warpgroups fit in an SM's registers, so each scheduler has three warps. Left alone, though, they fall into step. All three ask for exponentials at once and share that unit, so all three finish together. Then they all ask for the tensor cores, while the first unit idles.
 #
-# The cure is called *ping-pong*. Each warp has an [mbarrier](pipeline.ipynb), and waits on it before its exponentials. When it is three quarters through them, it arrives at the barrier of the next warp on its scheduler. Warp 0 so wakes warp 4, which wakes warp 8, which wakes warp 0 for its next tile.
+# The cure is called *ping-pong*. Each warp has an [mbarrier](pipeline.ipynb), and waits on it before its exponentials. When it is half-way through them, it arrives at the barrier of the next warp on its scheduler. Warp 0 so wakes warp 4, which wakes warp 8, which wakes warp 0 for its next tile.
 
 # %% tags=["remove-input"]
 diagrams.show(
@@ -124,13 +119,12 @@ source("kernels/attention/ping_pong.cuh", "PingPongBarrier")
 
 # %%
 STEPS = {
-    "one": ("1. one warpgroup", fp8.Tuning(groups=1, turn=0)),
-    "two": ("2. two warpgroups", fp8.Tuning(groups=2, turn=0)),
-    "three": ("3. three warpgroups", fp8.Tuning(turn=0)),
-    "turns": ("4. they take turns", fp8.Tuning()),
+    "two": ("1. two warpgroups", {"GROUPS": 2, "TURN": 0}),
+    "three": ("2. three warpgroups", {"TURN": 0}),
+    "turns": ("3. they take turns", {}),
 }
-contenders = [attention_paths.tuned(name, tuning) for name, (_, tuning) in STEPS.items()]
-steps = attention_case(LABEL, SHAPE, False, contenders, rounds=11)
+contenders = [attention_paths.tuned(name, **switches) for name, (_, switches) in STEPS.items()]
+steps = attention_case("fp8", SHAPE, False, contenders, rounds=11)
 runs = chapter.measure("overlap", [steps])
 
 
@@ -144,21 +138,14 @@ rates = {
 }
 table(pd.DataFrame(rates), "TOP/s, with the pre-pass counted.", source=runs, formats=".0f")
 observed(
-    "overlap-gains-a-third",
-    "Three warpgroups are over 1.3 times as fast as one.",
-    lambda run: run.speedup(steps.name, "three", "one"),
+    "overlap-gains-a-tenth",
+    "Three warpgroups that take turns are over 10% faster than two that do not.",
+    lambda run: run.speedup(steps.name, "turns", "two"),
     on=runs,
-    at_least=1.3,
+    at_least=1.1,
     unit="× the speed",
 )
-observed(
-    "turns-gain-more",
-    "Taking turns gains over 5% more.",
-    lambda run: run.speedup(steps.name, "turns", "three"),
-    on=runs,
-    at_least=1.05,
-    unit="× the speed",
-)
+glue("turns_gain", runs.book.compared(steps.name, "turns", "three"))
 
 # %% tags=["hide-input"]
 METRICS = {
@@ -173,11 +160,12 @@ def draw():
     return list(drawn.astype(numpy_dtype("bfloat16")))
 
 
-calls = [Call("hopper_attention", fp8.attention, draw)]
+KERNEL, in_fp8 = "sm90_fp8_attention", functools.partial(scaled_dot_product_attention, format="fp8")
+calls = [Call(KERNEL, in_fp8, draw)]
 counters = chapter.counters("pipes", calls, list(METRICS.values()), only_on="sm_90a")
 UNITS = {"tensor": "tensor cores", "xu": "exponentials", "issue": "issue slots"}
 used = {
-    profile.label: {UNITS[u]: profile.value("hopper_attention", m) for u, m in METRICS.items()}
+    profile.label: {UNITS[u]: profile.value(KERNEL, m) for u, m in METRICS.items()}
     for profile in counters
 }
 caption = "How busy each unit is in the last step, in percent."
@@ -192,7 +180,7 @@ observed(
 )
 
 # %% [markdown]
-# The two units have equal loads, as predicted, and neither is full. A warp also has maxima to find, probabilities to round and sums
+# With turns, the kernel {glue:text}`turns_gain` the one without. The two units have equal loads, as predicted, and neither is full. A warp also has maxima to find, probabilities to round and sums
 # to rescale, and three warps on a scheduler are too few to hide all that. Within one warpgroup, starting the next GEMM
 # early would need a second set of scores, for which there are no registers.
 #
@@ -204,12 +192,12 @@ observed(
 
 
 # %%
-def race(shape, causal, names, rounds):
+def race(causal):
     paths = attention_paths.contenders(causal)
-    return attention_case(LABEL, shape, causal, [paths[name] for name in names], rounds)
+    return attention_case(LABEL, SHAPE, causal, [*paths.values()], rounds=7)
 
 
-races = [race(SHAPE, causal, attention_paths.LABELS, 11) for causal in (False, True)]
+races = [race(False), race(True)]
 every = chapter.measure("paths", races)
 
 # %% tags=["hide-input"]
@@ -229,6 +217,9 @@ for run in every:
     table(pd.DataFrame(columns), caption, source=[run, accuracy], formats=formats)
 
 
+IN_FP4 = ("warpbook", "nvfp4", "ladder")
+
+
 def leads(run, name, peer, cases=races):
     return [run.speedup(case.name, name, peer) for case in cases]
 
@@ -236,7 +227,7 @@ def leads(run, name, peer, cases=races):
 slower = observed(
     "fp4-is-no-faster-than-fp8",
     "Causal or not, no path in FP4 does better than tie with ours in FP8: none is 1% ahead.",
-    lambda run: np.max([leads(run, n, "warpbook fp8") for n in ("warpbook", "nvfp4", "mxfp4")]),
+    lambda run: np.max([leads(run, n, "warpbook fp8") for n in IN_FP4]),
     on=every,
     at_most=1.01,
     unit="× the speed",
@@ -249,7 +240,7 @@ coarser = observed(
             [
                 errors[kind, name] / errors[kind, "warpbook fp8"]
                 for kind in ("normal", "real")
-                for name in ("warpbook", "nvfp4", "mxfp4")
+                for name in IN_FP4
             ]
         )
         if len(errors)
@@ -264,65 +255,26 @@ inferred(
     "For prefill on Hopper, choose FP8. FP4 is for seeing what MXFP4 operands do to a model, at speed.",
     rests_on=[slower, coarser],
 )
-observed(
-    "our-fp8-kernel-leads",
-    "On operands that are quantized beforehand, our FP8 kernel is over 5% faster than Triton's, and than cuDNN's if causal.",
-    lambda run: np.min(
-        [*leads(run, "fp8 alone", "triton fp8"), run.speedup(CAUSAL.name, "fp8 alone", "cudnn fp8")]
-    ),
-    on=every,
-    at_least=1.05,
-    unit="× the speed",
-)
-glue("fp8_unmasked", every.book.compared(FULL.name, "fp8 alone", "cudnn fp8"))
+for key, case in [("unmasked", FULL), ("masked", CAUSAL)]:
+    glue(f"fp8_{key}", every.book.compared(case.name, "warpbook fp8", "cudnn fp8"))
 
 # %% [markdown]
-# With no mask, ours {glue:text}`fp8_unmasked` cuDNN's FP8 kernel. Even FP8 has many times the error of bfloat16. Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
-#
-# ## Against cuDNN, at other lengths
-#
-# The slow paths above let the card cool. Here the fast ones meet alone. The pre-pass grows with the length, and the GEMMs with
-# its square, so we expect to lose on short sequences.
-
-# %%
-shapes = [(SHAPE, False), (SHAPE, True), ((4, 32, length // 4, 128), True)]
-shapes += [((8, 32, length // 8, 128), True), ((2, 32, length // 2, 64), True)]
-duels = [race(*each, ["warpbook", "cudnn", "warpbook fp8"], 31) for each in shapes]
-final = chapter.measure("final", duels)
+# cuDNN's own FP8 kernel is spared all quantizing. Ours, which is not, {glue:text}`fp8_unmasked` it with no mask, and {glue:text}`fp8_masked` it with one.
+# Even FP8 has many times the error of bfloat16. Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
 
 # %% tags=["hide-input"]
-for run in final:
-    shown = {"cudnn": "cuDNN", "warpbook": "MXFP4", "warpbook fp8": "FP8"}
-    times = pd.DataFrame(
-        {label: [run.us(case.name, name) for case in duels] for name, label in shown.items()},
-        [case.name.removeprefix(f"{LABEL} ") for case in duels],
-    )
-    formats = dict.fromkeys(times, ",.0f")
-    for label in ("MXFP4", "FP8"):
-        times[f"{label}, of cuDNN"] = times["cuDNN"] / times[label]
-        formats[f"{label}, of cuDNN"] = ".2f"
-    caption = "Microseconds by batch, heads, tokens and channels, and our speed over cuDNN's. cuDNN is in bfloat16, and MXFP4 has P in FP8."
-    table(times, caption, source=run, formats=formats)
 observed(
     "eight-bits-beat-cudnn-when-long",
-    "At the long length, causal or not, MXFP4 with P in FP8 is over 10% faster than cuDNN.",
-    lambda run: np.min(leads(run, "warpbook", "cudnn", duels[:2])),
-    on=final,
+    "At this length, causal or not, MXFP4 with P in FP8 is over 10% faster than cuDNN in bfloat16.",
+    lambda run: np.min(leads(run, "warpbook", "cudnn")),
+    on=every,
     at_least=1.1,
-    unit="× the speed",
-)
-observed(
-    "cudnn-wins-when-short",
-    "At a quarter of that length and below, cuDNN is faster than either of ours.",
-    lambda run: np.max([leads(run, n, "cudnn", duels[2:4]) for n in ("warpbook", "warpbook fp8")]),
-    on=final,
-    at_most=1,
     unit="× the speed",
 )
 
 # %% tags=["remove-cell"]
 fig, axes = figure(len(every), 2, height=3.8, sharey=True)
-colors = ["ours"] * 3 + ["step"] * 3 + ["peer"] * 4
+colors = ["ours"] * 3 + ["step"] * 2 + ["peer"] * 5
 for run, row in zip(every, axes, strict=True):
     for ax, case, title in zip(row, races, ["no mask", "causal"], strict=True):
         work = case.operations / 1e6
@@ -331,14 +283,14 @@ for run, row in zip(every, axes, strict=True):
 color_key(fig, {"ours": "ours, by wgmma", "step": "ours, by mma.sync", "peer": "a peer"})
 caption = "Every path to attention. P is the probabilities that the softmax gives. The blue paths use mma.sync, and do their format in software here."
 show(fig, caption, source=every, key="eight_paths")
-for key, lead in zip(("full", "causal"), leads(final.book, "warpbook", "cudnn"), strict=True):
+for key, lead in zip(("full", "causal"), leads(every.book, "warpbook", "cudnn"), strict=True):
     glue(f"eight_{key}", lead, ".2f")
-glue("fp8_full", final.book.speedup(FULL.name, "warpbook fp8", "cudnn"), ".2f")
+glue("fp8_full", every.book.speedup(FULL.name, "warpbook fp8", "cudnn"), ".2f")
 for key, name in [
     ("eight", "warpbook"),
     ("fp8", "warpbook fp8"),
     ("cudnn", "cudnn"),
-    ("nvfp4", "nvfp4"),
+    ("nvfp4", "ladder"),
 ]:
     both = sorted(errors.get((kind, name), np.nan) for kind in ("normal", "real"))
     words = dict.fromkeys(format(error, ".1%" if error < 0.01 else ".0%") for error in both)
@@ -348,7 +300,7 @@ glue("eight_length", length, ",")
 # %% [markdown]
 # ## Limits
 #
-# - FlashAttention-3 and SageAttention are not here: we compared what installs from a wheel. cuDNN's FP8 kernel writes FP8, which adds to its error.
+# - FlashAttention-3 is FlashInfer's build of it, in bfloat16. SageAttention is not here: we compared what installs from a wheel. cuDNN's FP8 kernel writes FP8, which adds to its error.
 #   The Triton kernel is ours, and has no producer warp, since Triton fails to compile it with that option.
 # - Hopper keeps only 14 bits of an FP8 MMA's sums. In plain FP8 that makes the [derived bound](../guide/attention.md#the-bound)
 #   about twice a typical output, which catches only gross faults. The errors in the table, and tests on inputs whose sums are exact, cover

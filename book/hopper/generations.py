@@ -128,13 +128,19 @@ observed(
 # [Attention's](attention.ipynb) MMAs are `QGMMA`, and INT8's are `IGMMA`. Here is attention's loop, with only its MMAs, waits and exponentials.
 
 # %% tags=["hide-input"]
-WATCHED = ("QGMMA", "WARPGROUP", "SYNCS", "MUFU")
-for code in loops.of("hopper_attention"):
-    kept = [
-        i
-        for i in code.kernels.get("hopper_attention", sass.Kernel("", None, [])).body
-        if i.opcode in WATCHED
-    ]
+WATCHED, KERNEL = ("QGMMA", "WARPGROUP", "SYNCS", "MUFU"), "sm90_fp8_attention"
+
+
+def usual_tile(code):
+    """Of the loops that have that MMA, the shortest: the one with no mask."""
+    kernel = code.kernels.get(KERNEL, sass.Kernel("", None, []))
+    bodies = ([kernel.instructions[n] for n in loop.indices] for loop in sass.loops(kernel))
+    return min((body for body in bodies if sass.mix(body)["QGMMA"]), key=len, default=[])
+
+
+whole = chapter.code("attention/sm90_fp8_attention.cu").of(KERNEL)
+for code in whole:
+    kept = [i for i in usual_tile(code) if i.opcode in WATCHED]
     groups = [list(group) for _, group in itertools.groupby(kept, lambda i: i.mnemonic)]
     outline = pd.DataFrame(
         {"in a row": map(len, groups), "the first of them": [group[0].text for group in groups]},
@@ -145,13 +151,10 @@ observed(
     "weights-stay-in-registers",
     "Attention's loop has eight QGMMA, and stores nothing.",
     lambda code: (
-        (
-            code.count("hopper_attention", "QGMMA"),
-            code.count("hopper_attention", "STS", "STSM", "STL"),
-        )
-        == (8, 0)
+        [sass.mix(usual_tile(code))[each] for each in ("QGMMA", "STS", "STSM", "STL")]
+        == [8, 0, 0, 0]
     ),
-    on=loops.of("hopper_attention"),
+    on=whole,
 )
 
 # %% [markdown]

@@ -164,8 +164,8 @@ observed(
 #
 # ## Other sizes
 #
-# Smaller GEMMs have too few large tiles to share evenly among 132 SMs. `warpbook.gemm` chooses among six tilings, by which should
-# [finish first](waves.ipynb). cuBLAS has many more.
+# Smaller GEMMs have too few large tiles to share evenly among 132 SMs. `warpbook.gemm` chooses among six tilings, and others that are cut to fit, by which should
+# [finish first](waves.ipynb).
 
 # %%
 SHAPES = [

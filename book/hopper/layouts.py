@@ -12,7 +12,7 @@ import numpy as np
 
 from warpbook import gemm
 from warpbook.measure import Contender
-from warpbook.notebook import Chapter, diagrams, hypothesis, observed, source, table
+from warpbook.notebook import Chapter, diagrams, observed, source, table
 from warpbook.studies.hopper import any_shape
 from warpbook.studies.hopper.borrowed import gemm_case, peers, show_sweep, with_row_major_b
 
@@ -144,24 +144,27 @@ observed(
 )
 
 # %% [markdown]
-# ## On your GPU
+# ## Does a layout cost time?
 #
-# With a GPU, this cell times `a @ b` beside cuBLAS, which reads the same row-major arrays. Those cases end in "nn". The first is `x @ w.T`, to compare with.
+# We time `a @ b` beside cuBLAS, which reads the same row-major arrays. Those cases end in "nn". The first is `x @ w.T`, to compare with.
 
 # %%
-if chapter.device:
-    rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
-    shapes = [(4096,) * 3, (1024,) * 3, (128, 4096, 4096), (8, 4096, 4096)]
-    k_major = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in shapes]
-    cases = [k_major[0], *map(with_row_major_b, k_major)]
-    *_, run = chapter.measure("layouts", cases)
-    show_sweep(run, cases, "cublas", "cuBLAS")
+rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
+shapes = [(4096,) * 3, (1024,) * 3, (128, 4096, 4096), (8, 4096, 4096)]
+k_major = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in shapes]
+cases = [k_major[0], *map(with_row_major_b, k_major)]
+runs = chapter.measure("layouts", cases)
 
 # %% tags=["hide-input"]
-hypothesis(
+for run in runs:
+    show_sweep(run, cases, "cublas", "cuBLAS")
+observed(
     "a-layout-costs-no-time",
-    "On an H100 at 4096³, a @ b is within the spread of x @ w.T.",
-    experiment="run this chapter on an H100.",
+    "With B row-major, every one of these has at least 90% of the speed of cuBLAS.",
+    lambda run: np.min([run.speedup(case.name, "warpbook", "cublas") for case in cases[1:]]),
+    on=runs,
+    at_least=0.9,
+    unit="× the speed",
 )
 
 # %% [markdown]
@@ -181,5 +184,3 @@ observed(
 # ## Limits
 #
 # - Both instructions transpose only 16-bit values. An MN-major operand in INT8 is copied, and so is any operand whose rows do not start and end on 16 bytes.
-# - No card has run these kernels. The emulator reads an MN-major descriptor by the canonical layouts of the PTX ISA.
-# - With few rows, an N-major B gets tiles of 64 rows, of which most are zeros. Memory should still be the limit.

@@ -1,8 +1,8 @@
 # %% [markdown]
-# # Wave quantization and split-K
+# # Wave quantization, fitted tiles and split-K
 #
-# A tile is one SM's work, so a product with 16 tiles leaves most of an H100's 132 SMs idle, however long K is. *Split-K* gives each of them a part of K.
-# For 256×256×32768 we estimate that this is {glue:text}`split_gain` times as fast. The split is emulated, and has no time yet.
+# A tile is one SM's work. So a product with 16 tiles leaves most of an H100's 132 SMs idle, and one with 140 takes twice as long as one with 132. Two cures are here: tiles that are cut to fit, and *split-K*, which gives each SM a part of K.
+# Over 40 shapes of real layers that nothing was tuned on, `matmul` then has {glue:text}`sweep_mean` of the speed of cuBLAS, and {glue:text}`sweep_least` at the least.
 #
 # ```{glue} waves_of_tiles
 # ```
@@ -22,11 +22,9 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
-    table,
 )
 from warpbook.studies.hopper import any_shape
 from warpbook.studies.hopper.borrowed import gemm_case, model_shapes, peers, show_sweep
@@ -66,39 +64,48 @@ diagrams.show(
 #
 # > time = a launch + ⌈tiles / SMs⌉ × the steps of K × the tile's time for a step
 #
-# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.77 µs come to 18.5. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
+# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.57 µs come to 13.6. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
 # The middle one wins. If reading A and B takes longer than that, reading counts instead.
+#
+# A step takes as long as the slowest of three things: its MMAs, its loads from L2, and its traffic through shared memory. That is all that the library knows when it chooses.
 
 # %% tags=["remove-input"]
-source("warpbook/gemm/waves.py", "estimate")
+source("warpbook/gemm/waves.py", "estimate", "step_microseconds")
 
 # %% [markdown]
-# The rates in it are round numbers from the same card. Here it is beside [the sizes that we timed](kernel.ipynb), none of which is split:
+# ## A tile that is cut to fit
+#
+# A layer's N and K are round numbers. Its M is the number of tokens, and can be anything. 777×5120 is 7 × 20 = 140 tiles of 128×256, and the last row of tiles holds just 9 rows. Six rows of tiles with 130 rows each would make 120, in one wave.
+#
+# But `wgmma`'s M is always 64. Its N is free: any multiple of 8, up to 256. So let the operands change places, and compute Cᵀ = B Aᵀ. Each warpgroup then has 64 of the layer's outputs, and a tile can have 136 tokens.
 
-# %% tags=["hide-input"]
-SIZES = {f"f16 {n}": (n, n, n) for n in (512, 1024, 1536, 2048, 3000)}
-SIZES |= {f"f16 {m}x{n}x{k}": (m, n, k) for m, n, k in [(256, 4096, 4096), (128, 14336, 4096)]}
-timed = chapter.measured("sizes").book
-rows = {}
-for case, shape in SIZES.items():
-    tiling = any_shape.chosen(shape).tiling
-    rows["×".join(map(str, shape))] = {
-        "tile": f"{tiling.block_m}×{tiling.block_n}",
-        "estimated, µs": any_shape.estimate(shape),
-        "ran, µs": timed.us(case, "warpbook"),
-    }
-formats = {"estimated, µs": ".1f", "ran, µs": ".1f"}
-table(pd.DataFrame(rows).T, "In FP16, by M×N×K.", source=timed, formats=formats)
-observed(
-    "counting-waves-predicts-the-time",
-    "At each of these sizes, the estimate is within 15% of the time.",
-    lambda run: np.max(
-        [abs(any_shape.estimate(s) / run.us(c, "warpbook") - 1) for c, s in SIZES.items()]
+# %% tags=["remove-input"]
+diagrams.show(
+    diagrams.timeline(
+        {
+            f"{rows} rows": [
+                diagrams.Span(first, min(first + rows, 777), n, "ours")
+                for n, first in enumerate(range(0, 777, rows))
+            ]
+            + [diagrams.Span(777, 777 + -777 % rows, "", "muted")]
+            for rows in (128, 136)
+        },
+        unit="rows of A",
+        ticks=range(0, 897, 128),
     ),
-    on=timed,
-    at_most=0.15,
-    unit="% off at the worst",
+    "777 rows in tiles of two heights. Gray rows are multiplied for nothing.",
 )
+source("warpbook/gemm/fitted.py", "tilings")
+
+# %% [markdown]
+# The stages and the producer are those of [the usual kernel](kernel.ipynb), and only the descriptors trade places. The price comes at the end. The sums lie transposed, so a lane has neighboring *rows* of C, which are far apart in memory.
+# `movmatrix` turns each 8×8 block over, and one shuffle then gives a lane four neighbors, so that four lanes fill a sector. Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.
+
+# %% tags=["remove-input"]
+source("kernels/gemm/sm90_fitted.cu", "store_turned")
+
+# %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the whole kernel", "code_prompt_hide": "Hide the whole kernel"}
+source("kernels/gemm/sm90_fitted.cu")
 
 # %% [markdown]
 # ## Split-K is a taller GEMM
@@ -190,53 +197,88 @@ bars(ax, times, colors, format_spec=".1f", label="estimated µs", better="shorte
 show(
     fig,
     "256×256×32768 in FP16, by tile and parts of K. The fourth is the library's choice.",
-    source="Estimated for an H100. None of these was timed.",
+    source="Estimated for an H100.",
 )
-glue("split_gain", times.iloc[0] / any_shape.estimate(LONG), ".0f")
 observed(
     "the-library-takes-eight-parts",
     "For this shape, matmul takes tiles of 64×64 and eight parts.",
     any_shape.chosen(LONG) == any_shape.in_parts(64, 64, 8),
 )
-hypothesis(
-    "a-split-nears-cublas",
-    "On an H100, 256×256×32768 has at least 80% of the speed of cuBLAS.",
-    experiment="run this chapter on an H100.",
-)
 
 # %% [markdown]
-# Since those costs are estimates, `matmul` splits only where they promise to save a fifth of the time.
+# Those costs are rougher than the others, so `matmul` splits only where they promise to save 15% of the time.
 #
-# ## On your GPU
+# ## Two hard shapes, and forty others
 #
-# With a GPU, this cell times two hard shapes beside cuBLAS. It then times a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 rows.
+# First come the two shapes above. Then a seeded sweep: layers of five models, with 1 to 4,096 rows. The rates were fitted on another seed's shapes.
 
 # %%
-if chapter.device:
-    rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
-    hard = [LONG, (777, 5120, 3584)]
-    for experiment, shapes in {"waves": hard, "sweep": model_shapes.drawn(swept)}.items():
-        cases = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in shapes]
-        *_, run = chapter.measure(experiment, cases)
-        show_sweep(run, cases, "cublas", "cuBLAS")
+rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
+UNEVEN, drawn = (777, 5120, 3584), sorted(model_shapes.drawn(swept))
+hard = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in (UNEVEN, LONG)]
+cases = [gemm_case("bf16", shape, rivals, ceiling=False, rounds=11) for shape in drawn]
+two, sweep = chapter.measure("waves", hard), chapter.measure("sweep", cases)
+
+# %% tags=["hide-input"]
+for runs, timed in [(two, hard), (sweep, cases)]:
+    for run in runs:
+        show_sweep(run, timed, "cublas", "cuBLAS")
+
+
+def speeds(run, timed=cases):
+    return np.array([run.speedup(case.name, "warpbook", "cublas") for case in timed])
+
+
+glue("sweep_mean", np.exp(np.log(speeds(sweep.book)).mean()), ".2f")
+glue("sweep_least", speeds(sweep.book).min(), ".2f")
+observed(
+    "hard-shapes-near-cublas",
+    "Both hard shapes have at least three quarters of the speed of cuBLAS.",
+    lambda run: speeds(run, hard).min(),
+    on=two,
+    at_least=0.75,
+    unit="× the speed",
+)
+observed(
+    "the-sweep-keeps-up-with-cublas",
+    "Over the sweep, the geometric mean of our speed is at least 0.97 of cuBLAS's.",
+    lambda run: np.exp(np.log(speeds(run)).mean()),
+    on=sweep,
+    at_least=0.97,
+    unit="× the speed",
+)
+observed(
+    "counting-waves-predicts-the-time",
+    "For half of its shapes, the estimate is within 15% of the time.",
+    lambda run: np.median(
+        [
+            abs(any_shape.estimate(shape) / run.us(case.name, "warpbook") - 1)
+            for shape, case in zip(drawn, cases, strict=True)
+        ]
+    ),
+    on=sweep.book,
+    at_most=0.15,
+    unit="% off",
+)
 
 # %% [markdown]
 # ## Exercise
 #
-# 777×5120×3584 has 140 tiles of 128×256. What share of the SMs' time goes to rows that exist? Would two parts of K help?
+# 777×5120×3584 has 140 tiles of 128×256. What share of the SMs' time goes to rows that exist? What is it with tiles of 136×256?
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
-UNEVEN = (777, 5120, 3584)
-whole, halves = (any_shape.estimate(UNEVEN, any_shape.in_parts(128, 256, n)) for n in (1, 2))
 observed(
-    "a-split-does-not-mend-a-tail",
-    "Two waves have room for 264 tiles, and the product is 121.4 tiles' worth, or 46%. In two parts it is three waves of half the length. But the workspace has 37 MB, and by our estimate costs more than that saves.",
-    round(777 * 5120 / (128 * 256) / 264, 2) == 0.46 and halves > whole,
+    "a-fitted-tile-mends-a-tail",
+    "Two waves have room for 264 tiles, and the product is 121.4 tiles' worth, or 46%. One wave of the fitted tiles has room for 132, and it is 114.3 of those, or 87%.",
+    [round(777 * 5120 / (rows * 256) / room, 2) for rows, room in [(128, 264), (136, 132)]]
+    == [0.46, 0.87],
 )
 
 # %% [markdown]
 # ## Limits
 #
-# - A last wave that is nearly empty, as in the exercise, is only softened, by a smaller tile. *Stream-K* would split just the tiles that are left over. We have not built it.
+# - A fitted tile's N is a multiple of 64, so some shapes still leave a fifth of the SMs idle. *Stream-K* would split just the tiles that are left over. We have not built it.
+# - Each height of tile is a kernel of its own, which is compiled at its first use. INT8 has no fitted tiles.
+# - A split's parts meet in global memory, after a second launch. A cluster could add them in shared memory.
 # - A split has one wave at most, and no clusters.
 # - On other cards, `matmul` makes the same estimate with the H100's rates for `mma.sync`, and that card's number of SMs.

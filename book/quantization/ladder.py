@@ -616,6 +616,24 @@ observed(
 )
 
 # %% [markdown]
+# With `scale_rule="mse"`, each block [tries nine scales](../model/rounding.ipynb). That is some fifty instructions for a value, so arithmetic sets the pace here, and memory no longer does.
+
+# %%
+searched = nvfp4(f"nvfp4 mse {shape} given scale", tensor_scale=6 / (6 * 448), scale_rule="mse")
+search = chapter.measure("search", [searched])
+
+# %% tags=["hide-input"]
+observed(
+    "the-search-is-bound-by-arithmetic",
+    "It reaches between a quarter and a half of the ceiling.",
+    lambda run: run.speedup(searched.name, "warpbook", "read"),
+    on=search,
+    at_least=0.25,
+    at_most=0.5,
+    unit="%",
+)
+
+# %% [markdown]
 # ## Scored as Tensara scores it
 #
 # [Tensara](https://tensara.org), a site for kernel contests, poses this very problem: the floor rule, on

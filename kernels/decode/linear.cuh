@@ -100,6 +100,11 @@ struct Linear {
   }
 
   __device__ void run() const {
+    run([&](const Sums& acc) { store(acc); });
+  }
+
+  template <class Epilogue>
+  __device__ void run(Epilogue epilogue) const {
     const int first_step = threadIdx.x / 32 * kLoads;
     if constexpr (kPdl) {
       if (first_step < layer.steps) {
@@ -116,7 +121,7 @@ struct Linear {
     Sums acc = {};
 #pragma unroll 1
     for (int step = first_step; step < layer.steps; step += kWarps * kLoads) add_trip(acc, step);
-    store(acc);
+    epilogue(acc);
   }
 };
 

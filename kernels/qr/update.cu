@@ -19,22 +19,29 @@ __device__ void update(const Batch& batch) {
   // 32 rows of V and of C. Where V has its ones and zeros, the matrix holds R. Past an edge, the
   // last row or column is read again: it meets a zero of V, or is not stored.
   float* a = batch.column(matrix, 0);
-  const auto load_rows = [&](int top) {
+  float next_v[kPanel / kWarps], next_c[16];
+  const auto fetch_rows = [&](int top) {
     const int row = top + lane;
     const float* in_row = a + min(row, n - 1);
-    float v[kPanel / kWarps], c[16];
+#pragma unroll
+    for (int i = 0; i < kPanel / kWarps; ++i) {
+      next_v[i] = in_row[uint32_t((batch.first + kWarps * i + warp) * n)];
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i) next_c[i] = in_row[uint32_t(min(left + i, n - 1) * n)];
+  };
+  // The fetched rows go to shared memory, and the next are on their way while those are used.
+  const auto load_rows = [&](int top) {
+    const int row = top + lane;
+    __syncthreads();  // all have finished with the rows before
 #pragma unroll
     for (int i = 0; i < kPanel / kWarps; ++i) {
       const int k = batch.first + kWarps * i + warp;
-      v[i] = fmaf(in_row[uint32_t(k * n)], row > k && row < n, row == k);  // with no branch
+      v_smem[kWarps * i + warp][lane] = row > k && row < n ? next_v[i] : row == k;
     }
 #pragma unroll
-    for (int i = 0; i < 16; ++i) c[i] = in_row[uint32_t(min(left + i, n - 1) * n)];
-    __syncthreads();  // all have finished with the rows before
-#pragma unroll
-    for (int i = 0; i < kPanel / kWarps; ++i) v_smem[kWarps * i + warp][lane] = v[i];
-#pragma unroll
-    for (int i = 0; i < 16; ++i) c_smem[i][lane] = c[i];
+    for (int i = 0; i < 16; ++i) c_smem[i][lane] = next_c[i];
+    fetch_rows(top + 32 < n ? top + 32 : batch.first);
     __syncthreads();
   };
   const auto keep = [&](Accumulators& acc) {
@@ -46,6 +53,7 @@ __device__ void update(const Batch& batch) {
   const auto w = [&](int i, int k) { return w_smem[i][k]; };
 
   Accumulators dots, weights;
+  fetch_rows(batch.first);
 #pragma unroll 1
   for (int top = batch.first; top < n; top += 32) {
     load_rows(top);

@@ -16,7 +16,7 @@ from warpbook.decode.dynamic import gpu as dynamic_gpu
 from warpbook.decode.dynamic import layout
 from warpbook.fp4 import formats
 from warpbook.gemm import gpu as gemm_gpu
-from warpbook.studies.attention.whole_head import fp8, gpu, reference
+from warpbook.studies.attention.whole_head import gpu, reference
 
 KINDS = """
 template <class T> struct Kind { static constexpr int value = 'V'; };
@@ -38,7 +38,6 @@ def every_struct():
 
 
 STRUCTS = [(each, each.file, each.name) for each in every_struct()]
-STRUCTS.append((gpu._PROBLEM, "attention/whole_head_fp8.cuh", "Attention"))
 
 
 def evaluated(folder, file, expressions, **switches):
@@ -75,15 +74,11 @@ def test_each_field_has_the_compilers_offset_size_and_kind(tmp_path, struct, fil
 def constants(dim):
     in_fp8 = rounding.Recipe("mxfp4", fp8_p=True)
     return {
-        "attention/whole_head_fp8.cuh": {
+        "attention/prepass.cu": {
             "kQueryBlock": reference.QUERY_BLOCK,
             "kKeyTile": reference.KEY_TILE,
-            "kWideTile": reference.WIDE_KEY_TILE,
-            "kContainer": reference.CONTAINER,
             "sizeof(PackedTile<kDim>)": gpu.packed_tile_bytes(dim),
             "sizeof(Statistics<kDim>)": 8 * gpu.statistics_doubles(dim),
-            "sizeof(KeysValues)": fp8.tile_bytes(dim),
-            "2 * sizeof(QueryPanel)": reference.QUERY_BLOCK * dim,
         },
         "attention/fp8_rows.cuh": {
             "kRows": in_fp8.query_block,

@@ -1,5 +1,6 @@
 """The kernels that only the chapters use."""
 
+import functools
 import re
 
 import numpy as np
@@ -9,6 +10,8 @@ from warpbook import decode, fp4, paths
 from warpbook.decode import linear_gpu, reference
 from warpbook.studies.decode import model as stack
 from warpbook.studies.decode import rungs
+from warpbook.studies.decode.fused import FusedStack
+from warpbook.studies.decode.looping import Loop
 
 pytestmark = pytest.mark.gpu
 SOURCES = "".join((paths.KERNELS / f"decode/{name}.cu").read_text() for name in ("ladder", "rules"))
@@ -52,6 +55,9 @@ def test_the_block_scaled_variant(gpu, moved, assert_product, operands, format, 
     assert_product(got, fp4.dequantize(fp4.quantize(x, format)), q)
 
 
+SMALL = stack.Shape(layers=2, heads=4, key_heads=2, dim=64, inner=352, vocabulary=1000)
+
+
 def modeled(model, token):
     """The logits of the latest token, in float64. The caches already hold its keys and values."""
     s, position = model.shape, int(model.caches[0].lengths.get()[0]) - 1
@@ -79,9 +85,10 @@ def modeled(model, token):
 
 
 @pytest.mark.large
-def test_the_stack_is_a_transformer():
-    shape = stack.Shape(layers=2, heads=4, key_heads=2, dim=64, inner=352, vocabulary=1000)
-    model = stack.Stack(shape, decode.repack, decode.linear, context=20, room=3)
+@pytest.mark.parametrize("fuses", [False, True], ids=["plain", "fused"])
+def test_the_stack_is_a_transformer(fuses):
+    plain = functools.partial(stack.Stack, prepare=decode.repack, product=decode.linear)
+    model = (FusedStack if fuses else plain)(SMALL, context=20, room=3)
     for _ in range(3):
         token = int(model.token.get()[0])
         logits = model.step().get()[0].astype(np.float64)
@@ -90,3 +97,19 @@ def test_the_stack_is_a_transformer():
         assert model.token.get()[0] == logits.argmax()
     model.rewind()
     assert [cache.lengths.get()[0] for cache in model.caches] == [20, 20]
+
+
+@pytest.mark.card
+def test_a_conditional_graph_stops_at_the_length_or_at_the_last_token():
+    with pytest.importorskip("cupy").cuda.Stream(non_blocking=True):
+        model, written = FusedStack(SMALL, context=20, room=6), []
+        for _ in range(5):
+            model.step()
+            written.append(int(model.token.get()[0]))
+        for last_token, count in [(-1, 5), (written[2], written.index(written[2]) + 1)]:
+            loop = Loop(model, model.step, 25, last_token)
+            for _ in range(2):
+                model.rewind()
+                loop.run()
+                assert model.caches[1].lengths.get()[0] == 20 + count
+                assert model.token.get()[0] == written[count - 1]

@@ -12,6 +12,7 @@ from warpbook.cuda import Kernel, Source, find_device
 from warpbook.cuda.arrays import View
 from warpbook.cuda.structs import POINTER, Struct
 from warpbook.fp4 import probe
+from warpbook.gemm.tiles import Switches
 
 _QUANTIZED = Struct(
     "attention/division.cuh",
@@ -32,10 +33,13 @@ _QUANTIZED = Struct(
 BALANCE_FLOATS = 2  # for each channel: its mean and its spread
 
 
-def kernels(q: View, recipe: Recipe, portable: bool = False) -> tuple[Kernel, Kernel]:
+def kernels(
+    q: View, recipe: Recipe, portable: bool = False, tuning: Switches = ()
+) -> tuple[Kernel, Kernel]:
     """The pre-pass and the fused kernel.
 
     With `portable` they are those for any card, even on one that has faster instructions.
+    `tuning` is further switches of the fused kernel, for the studies.
     """
     switches = [("DIM", tensors.padded(q.shape[-1])), ("FLOAT16", int(q.dtype == "float16"))]
     if recipe.p_format == "fp8":
@@ -48,7 +52,7 @@ def kernels(q: View, recipe: Recipe, portable: bool = False) -> tuple[Kernel, Ke
         family, fused = "fp4", "fp4_attention"
     return (
         Kernel(Source(f"attention/{family}_prepass.cu", tuple(switches)), f"{family}_pack"),
-        Kernel(Source(f"attention/{fused}.cu", tuple(switches)), fused),
+        Kernel(Source(f"attention/{fused}.cu", (*switches, *tuning)), fused),
     )
 
 
@@ -60,12 +64,13 @@ def attention(
     scale: float | None = None,
     recipe: Recipe = Recipe(),
     portable: bool = False,
+    tuning: Switches = (),
 ) -> Any:
     """The mask's arrays are on the GPU too."""
 
     def attend(q: View, k: View, v: View, out: View, scale: float) -> None:
         (batch, heads, queries, dim), (_, kv_heads, keys, _) = q.shape, k.shape
-        (pack, fused), arch = kernels(q, recipe, portable), find_device(q.device).arch
+        (pack, fused), arch = kernels(q, recipe, portable, tuning), find_device(q.device).arch
         tile_bytes, tile_keys, exact_keys = pack.shape(arch)
         tile_count, padded = max(keys - exact_keys, 0) // tile_keys, tensors.padded(dim)
         problem = _QUANTIZED(

@@ -12,7 +12,9 @@ PACKAGES = {
     "triton": "triton",
     "cublas": "nvidia-cublas",
     "cudnn-frontend": "nvidia-cudnn-frontend",
+    "cusolver": "nvidia-cusolver",
     "cutlass": "nvidia-cutlass",
+    "flashinfer": "flashinfer-python",
     "humming": "humming-kernels",
 }
 REMEDY = "Install the extra for peers: `pip install '.[peers]'` in a checkout."

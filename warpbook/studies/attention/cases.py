@@ -11,7 +11,6 @@ from warpbook.measure.cases import Answers, Arrays, Case, Contender, Near
 from warpbook.studies.attention.whole_head import bounds as whole_head_bounds
 from warpbook.studies.attention.whole_head import reference
 from warpbook.studies.attention.whole_head.reference import (
-    EIGHT_BITS,
     EXACT,
     QUERY_BLOCK,
     Array,
@@ -24,8 +23,9 @@ RECIPES: dict[str, Recipe | rounding.Recipe] = {
     "exact": EXACT,
     "nvfp4": Recipe("nvfp4"),
     "mxfp4": Recipe("mxfp4"),
-    "mxfp4 fp8-p": EIGHT_BITS["mxfp4"],
-    "fp8": EIGHT_BITS["fp8"],
+    "library nvfp4": rounding.Recipe("nvfp4"),
+    "mxfp4 fp8-p": rounding.Recipe("mxfp4", fp8_p=True),
+    "fp8": rounding.Recipe("fp8", fp8_p=True),
     "plain fp8": Recipe("fp8", smooth_q=False, smooth_k=False, fp8_p=True),
 }
 FP8_OUTPUT = "plain fp8, out in fp8"  # the output is E4M3 too, in the unit of V
@@ -48,7 +48,7 @@ def attention_case(
     batch, heads, tokens, dim = shape
 
     def make() -> tuple[Arrays, Answers]:
-        q, k, v = _head(tokens, dim, dtype)
+        q, k, v = drawn_head(tokens, dim, dtype)
         rows = query_rows(tokens, causal)
         signs = np.array([-1, 1], np.float32)
         flip, flip_v = np.random.default_rng().choice(signs, (2, batch, heads, 1, dim))
@@ -90,7 +90,7 @@ def half_sums_error(q: Array, k: Array, v: Array, causal: bool) -> Array:
 
 
 @functools.cache
-def _head(tokens: int, dim: int, dtype: str) -> Array:
+def drawn_head(tokens: int, dim: int, dtype: str) -> Array:
     """Q, K and V. A process draws them once, so that its experiments share the references."""
     drawn = np.random.default_rng().standard_normal((3, tokens, dim), np.float32)
     return drawn.astype(numpy_dtype(dtype))
@@ -100,7 +100,7 @@ def _head(tokens: int, dim: int, dtype: str) -> Array:
 def _reference(
     tokens: int, dim: int, dtype: str, causal: bool, recipe: Recipe | rounding.Recipe
 ) -> Array:
-    q, k, v = _head(tokens, dim, dtype)
+    q, k, v = drawn_head(tokens, dim, dtype)
     q = q[: query_rows(tokens, causal).max() + 1]
     if isinstance(recipe, Recipe):
         found = whole_head_bounds.with_bound(q, k, v, causal, None, recipe, recipe.fp8_p)

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from warpbook import decode, fp4, gemm
+from warpbook import attention, decode, fp4, gemm
+from warpbook.attention import arguments, bounds
+from warpbook.attention.rounding import EXACT, Recipe
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.decode import reference
 from warpbook.gemm import reference as gemm_reference
 from warpbook.measure.cases import Answers, Arrays, Case, Contender, Near
 from warpbook.measure.graphs import as_torch
-from warpbook.studies.attention import whole_head
-from warpbook.studies.attention.whole_head import bounds
-from warpbook.studies.attention.whole_head.reference import EIGHT_BITS, EXACT, Recipe
 
 CALLS = 200  # in a row, for one timing
 OURS, OURS_ON_CUPY, PYTORCH = "warpbook", "warpbook, CuPy arrays", "PyTorch"
@@ -31,8 +30,7 @@ def of_one_kernel() -> list[Case]:
 
 
 def of_attention() -> list[Case]:
-    fp8, nvfp4 = _attention("fp8", EIGHT_BITS["fp8"]), _attention("nvfp4", Recipe("nvfp4"))
-    return [_cache_attention(), fp8, nvfp4]
+    return [_cache_attention(), _attention("fp8"), _attention("nvfp4")]
 
 
 def _quantize() -> Case:
@@ -108,13 +106,16 @@ def _cache_attention() -> Case:
     return _case("decode.attention", make, lambda q, c: [decode.attention(q, c)], theirs, prepare)
 
 
-def _attention(format: str, recipe: Recipe) -> Case:
+def _attention(format: str) -> Case:
+    """With enough keys for one quantized tile, so that the pre-pass is launched too."""
+    recipe = arguments.recipe(format, None)
+
     def make() -> tuple[Arrays, Answers]:
-        q, k, v = _normal(3, 1, 1, 64, 64)
+        q, k, v = _normal(3, 1, 1, 128, 64)
         return [q, k, v], {"": _within(q, k, v, recipe), PYTORCH: _within(q, k, v, EXACT)}
 
     def ours(q: Any, k: Any, v: Any) -> Sequence[Any]:
-        return [whole_head.scaled_dot_product_attention(q, k, v, format=format)]
+        return [attention.scaled_dot_product_attention(q, k, v, format=format)]
 
     return _case(f"attention, {format}", make, ours, _from_pytorch("scaled_dot_product_attention"))
 

@@ -23,6 +23,7 @@ BLOCKS: dict[str, np.dtype[Any]] = {
 WEIGHTS = {"q8_0": 32, "q4_k": 256, "q6_k": 256}  # in a block
 WAYS = {format: ["halves", "words", "staged", "split"] for format in BLOCKS}
 WAYS["q4_k"].remove("halves")  # it is aligned
+NAMES = {way: way for way in WAYS["q8_0"]} | {"staged": "warpbook"}  # as contenders
 CHUNK = 2048
 _H100_SCHEDULERS, _H100_GHZ, _H100_GB_PER_S = 4 * 132, 1.98, 3350
 
@@ -119,7 +120,7 @@ def case(format: str, n: int, k: int) -> Case:
         return inputs, [answer]
 
     def contender(way: str) -> Contender:
-        return Contender(way, lambda *inputs: [gemv(format, way, *inputs)])
+        return Contender(NAMES[way], lambda *inputs: [gemv(format, way, *inputs)])
 
     contenders, words = [*map(contender, WAYS[format])], "random bits; x is already in int8"
     name = f"{format} 1x{n}x{k}"

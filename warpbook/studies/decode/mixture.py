@@ -1,14 +1,18 @@
-"""The chapter on experts: its sort in NumPy, and its emulated counts."""
+"""The chapter on experts: its sort in NumPy, its emulated counts, and its timed case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warpbook import decode, fp4
-from warpbook.cuda.arrays import numpy_dtype
+from warpbook.cuda.arrays import numpy_dtype, upload
 from warpbook.emulator import EmulatedGpu
+from warpbook.measure import Case, Contender
+from warpbook.studies.decode.cases import product_case, repacked
+from warpbook.studies.decode.peers import quantized
 
 COUNTS = ["sectors", "instructions"]
 
@@ -45,6 +49,33 @@ def sorted_and_not(gpu: EmulatedGpu) -> Iterator[dict[str, object]]:
             past_l1 = [i.opcode == "LDG" and "NA" in i.modifiers for i in run.listing]  # the codes
             sectors += run.counts["global_sectors"][past_l1].sum()
         yield {"way": way, "sectors of weights": sectors}
+
+
+def case(slots: int, experts: int, n: int, k: int) -> Case:
+    """One token through `slots` of the experts, beside one dense layer of their weights."""
+    spare: list[tuple[decode.Experts, Any]] = []
+
+    def scatter(x: Any, data: Any, scales: Any) -> Sequence[Any]:
+        """A stack serves several copies of the case, each of which has experts of its own in it."""
+        if not spare:
+            rows = (slice(first, first + n) for first in range(0, slots * n, n))
+            layers = [decode.repack(quantized(data[each], scales[each])) for each in rows]
+            places = np.random.default_rng().permutation(experts)
+            stacked = decode.stack([layers[i % slots] for i in places.argsort()])
+            spare.extend((stacked, upload(chosen)) for chosen in places.reshape(-1, 1, slots))
+        return [x, *spare.pop()]
+
+    contenders = [
+        Contender("warpbook", lambda *x: [decode.experts(*x).reshape(1, -1)], prepare=scatter),
+        Contender("dense", lambda x, w: [decode.linear(x, w)], prepare=repacked),
+    ]
+    dense = product_case("nvfp4", 1, slots * n, k, contenders)
+
+    def make() -> Any:
+        spare.clear()
+        return dense.make()
+
+    return replace(dense, name=f"nvfp4 experts {slots} of {experts} 1x{n}x{k}", make=make)
 
 
 def _layer(n: int, k: int) -> decode.Weights:

@@ -81,7 +81,7 @@ class Stack:
         self.shape, self._product, self._context = shape, product, context
         self._weights = {}
         for seed, (name, size) in enumerate(shape.matrices.items()):
-            q = random_weights(*size, seed)
+            q = self._arranged(name, random_weights(*size, seed))
             self._weights[name] = [prepare(q) for _ in range(1 if name == "head" else shape.layers)]
         rng, bf16 = np.random.default_rng(0), numpy_dtype("bfloat16")
         self.table = upload(rng.standard_normal((256, shape.width)).astype(bf16))
@@ -96,6 +96,10 @@ class Stack:
             cache.append(*past)
         self.token = upload(np.zeros(1, np.int32))
 
+    def _arranged(self, name: str, q: Quantized) -> Quantized:
+        """A subclass may want a matrix's rows in another order."""
+        return q
+
     def rewind(self) -> None:
         self.token.fill(0)
         for cache in self.caches:
@@ -103,26 +107,36 @@ class Stack:
 
     def step(self) -> Any:
         """Replace `token` by the next one, and give its logits. The host waits for nothing."""
-        s, change = self.shape, None
         stream = plans.call(_embed, (self.table, self.token), ())
+        logits = self._product(self._layers(stream), self._weights["head"][0])
+        plans.call(_choose, (logits, self.token), ())
+        return logits
+
+    def _layers(self, stream: Any) -> Any:
+        """The normed stream, after the last of them."""
+        s, change = self.shape, None
 
         def product(name: str, layer: int, x: Any) -> Any:
             return self._product(x, self._weights[name][layer])
 
-        def normed(change: Any) -> Any:
-            return plans.call(_add_and_norm, (stream, change), ())
-
         for layer, cache in enumerate(self.caches):
-            qkv, values = product("qkv", layer, normed(change)), s.heads + s.key_heads
-            plans.call(_rotate, (qkv, cache.lengths), (values, s.dim))
-            heads = qkv.reshape(1, -1, s.dim)
-            cache.append(heads[:, s.heads : values], heads[:, values:])
-            attended = decode.attention(heads[:, : s.heads], cache).reshape(1, -1)
-            both = product("up", layer, normed(product("out", layer, attended)))
+            qkv = product("qkv", layer, normed(stream, change))
+            plans.call(_rotate, (qkv, cache.lengths), (s.heads + s.key_heads, s.dim))
+            change = product("out", layer, self._attend(qkv, cache))
+            both = product("up", layer, normed(stream, change))
             change = product("down", layer, plans.call(_gate, (both,), ()))
-        logits = product("head", 0, normed(change))
-        plans.call(_choose, (logits, self.token), ())
-        return logits
+        return normed(stream, change)
+
+    def _attend(self, qkv: Any, cache: decode.KVCache) -> Any:
+        s = self.shape
+        heads, values = qkv.reshape(1, -1, s.dim), s.heads + s.key_heads
+        cache.append(heads[:, s.heads : values], heads[:, values:])
+        return decode.attention(heads[:, : s.heads], cache).reshape(1, -1)
+
+
+def normed(stream: Any, change: Any = None) -> Any:
+    """Adds `change` to the stream first."""
+    return plans.call(_add_and_norm, (stream, change), ())
 
 
 def _embed(table: Any, token: Any) -> Any:

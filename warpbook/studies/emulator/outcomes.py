@@ -81,7 +81,12 @@ def compare(
 
 
 def _retries(run: emulator.Run) -> bool:
-    """Whether a warp repeated a compare-and-swap. On a card, how often depends on timing."""
+    """Whether a warp repeated a compare-and-swap, or can poll an mbarrier.
+
+    On a card, how often depends on timing.
+    """
+    if any(i.opcode == "SYNCS" for i in run.listing):
+        return True
     issued = run.counts["instructions"]
     swaps = [n for n, i in enumerate(run.listing) if {"CAS", "CAST"} & {*i.modifiers}]
     return bool((issued[swaps] > issued[0]).any())

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from warpbook import decode, fp4, gemm
+from warpbook.attention import arguments, int8
+from warpbook.attention import gpu as library_attention
+from warpbook.attention.masks import Mask
 from warpbook.cuda import Kernel, Source, find_device, nvrtc
-from warpbook.cuda.arrays import numpy_dtype, upload
-from warpbook.decode import cache_gpu, linear_gpu
+from warpbook.cuda.arrays import View, numpy_dtype, upload
+from warpbook.decode import cache_gpu, linear_gpu, prefill_gpu
+from warpbook.errors import SetupError
 from warpbook.fp4 import probe
+from warpbook.gemm import fitted, sm90, tiles, waves
 from warpbook.gemm import gpu as gemm_gpu
-from warpbook.gemm import tiles
 from warpbook.records.studies import find_study, kernel_sources
 from warpbook.studies.attention import flash
 from warpbook.studies.attention import whole_head as attention
-from warpbook.studies.attention.whole_head import fp8
 from warpbook.studies.attention.whole_head import gpu as attention_gpu
 from warpbook.studies.decode import model, rungs
 from warpbook.studies.emulator import patterns
@@ -51,6 +54,7 @@ def everything() -> list[Workload]:
         "attention": _attention,
         "GEMM": _gemm,
         "decode": _decode,
+        "Hopper": _hopper,
     }
     return [Workload(group, *each) for group, make in groups.items() for each in make()]
 
@@ -218,13 +222,9 @@ def _attention() -> Named:
         q, k, v = operands(128)
         return [attention_gpu.attention(q, k, v, format=format, tuning=tuning)]
 
-    def public(format: str, dim: int) -> Sequence[Any]:
+    def whole_head(format: str, dim: int) -> Sequence[Any]:
         q, k, v = operands(dim)
         return [attention.scaled_dot_product_attention(q, k, v, is_causal=True, format=format)]
-
-    def in_fp8(format: str) -> Sequence[Any]:
-        q, k, v = operands(64)
-        return [fp8.attention(q, k, v, True, format=format, tuning=fp8.Tuning(portable=True))]
 
     def in_16_bits(rung: str) -> Sequence[Any]:
         return [flash.attention(rung, rung == "lazy", *operands(64))]
@@ -236,11 +236,20 @@ def _attention() -> Named:
         )
     for rung in flash.RUNGS:
         yield f"flash_{rung}", functools.partial(in_16_bits, rung)
-    yield "int8 causal", functools.partial(public, "int8", 128)
-    yield "nvfp4 causal", functools.partial(public, "nvfp4", 128)
-    yield "mxfp4 causal", functools.partial(public, "mxfp4", 64)
-    for format in ("fp8", "mxfp4"):
-        yield f"{format}, P in fp8", functools.partial(in_fp8, format)
+    yield "nvfp4 causal", functools.partial(whole_head, "nvfp4", 128)
+    yield "mxfp4 causal", functools.partial(whole_head, "mxfp4", 64)
+    for format in ("nvfp4", "int8", "fp8"):
+        yield f"library {format}", functools.partial(_library_attention, format, format != "nvfp4")
+
+
+def _library_attention(format: str, portable: bool) -> Sequence[Any]:
+    """The end of a prompt, so that its queries take quantized tiles in every format."""
+    k, v = (upload(x) for x in _normal("bfloat16", 2, 1, 300, 64))
+    q, mask = upload(_normal("bfloat16", 2, 40, 64, seed=1)), Mask(0, from_end=True)
+    if format == "int8":
+        return [int8.attention(q, k, v, mask, portable=portable)]
+    recipe = arguments.recipe(format, None)
+    return [library_attention.attention(q, k, v, mask, None, recipe, portable)]
 
 
 def _matrices(dtype: str, *shapes: tuple[int, ...]) -> list[Any]:
@@ -280,6 +289,43 @@ def _gemm() -> Named:
     for dtype, rows in [("bfloat16", 5), ("int8", 13), ("float16", 30)]:
         yield f"matmul {dtype} {rows}", functools.partial(public, dtype, rows)
     yield "int8 layer", int8_layer
+
+
+def _hopper() -> Named:
+    """Kernels on TMA, mbarriers, clusters and wgmma, which only sm_90a has."""
+
+    def there(run: Callable[..., Sequence[Any]], *given: Any) -> Sequence[Any]:
+        if find_device().capability != (9, 0):
+            raise SetupError("It needs wgmma.")
+        return run(*given)
+
+    def product(choice: waves.Choice, dtype: str, row_major_b: bool = False) -> Sequence[Any]:
+        a, b = _matrices(dtype, (130, 208), (208, 136) if row_major_b else (136, 208))
+        x, w = View.of(upload(a)), View.of(upload(b).T if row_major_b else upload(b))
+        c = x.empty((130, 136), "int32" if dtype == "int8" else "float32")
+        gemm_gpu.multiply(choice, x, w, c)
+        return [c.array]
+
+    def prompt() -> Sequence[Any]:
+        w = decode.repack(fp4.quantize(_normal("float32", 40, 320), "nvfp4").to("cuda"))
+        x = View.of(upload(_normal("bfloat16", 40, 320, seed=1)))
+        out = x.empty((40, 40), x.dtype)
+        prefill_gpu.launch(prefill_gpu.on_wgmma(48, 1), 1, w, x, out, None)
+        return [out.array]
+
+    top, small = waves.Choice(sm90.Tiling()), sm90.Tiling(64, 64, 12, 1, 16, 1)
+    runs: dict[str, tuple[Any, ...]] = {
+        **{f"GEMM {dtype}": (product, top, dtype) for dtype in ("float16", "bfloat16", "int8")},
+        "GEMM, B row-major": (product, top, "bfloat16", True),
+        "GEMM in parts": (product, waves.Choice(small, 2), "bfloat16"),
+        "GEMM, fitted": (product, waves.Choice(fitted.Tiling(72, 128, 2)), "bfloat16"),
+        "linear for a prompt": (prompt,),
+        **{
+            f"attention {format}": (_library_attention, format, False) for format in ("int8", "fp8")
+        },
+    }
+    for name, run in runs.items():
+        yield name, functools.partial(there, *run)
 
 
 def _decode() -> Named:

@@ -3,20 +3,22 @@
 import functools
 from typing import Any
 
-from warpbook.cuda.arrays import View
-from warpbook.measure.cases import Contender
-from warpbook.studies.attention import peers
-from warpbook.studies.attention.whole_head import fp8, scaled_dot_product_attention
+from warpbook import attention
+from warpbook.attention import gpu
+from warpbook.attention.rounding import Recipe
+from warpbook.measure.cases import Case, Contender
+from warpbook.studies.attention import peers, whole_head
+from warpbook.studies.attention.prompts import Prompt, prompt_case
 
 # A contender's name, and what it is.
 LABELS = {
     "warpbook": "ours: MXFP4, P in FP8",
     "warpbook fp8": "ours: FP8",
-    "fp8 alone": "ours: FP8, quantized beforehand",
-    "portable": "ours: MXFP4, P in FP8, by mma.sync",
+    "warpbook int8": "ours: INT8",
     "nvfp4": "ours: NVFP4",
-    "mxfp4": "ours: MXFP4",
+    "ladder": "ours: NVFP4, the ladder's kernel",
     "cudnn": "cuDNN: bf16",
+    "flash3": "FlashAttention-3: bf16",
     "flash2": "FlashAttention-2: bf16",
     "cudnn fp8": "cuDNN: FP8, quantized beforehand",
     "triton fp8": "Triton: FP8, quantized beforehand",
@@ -25,38 +27,39 @@ LABELS = {
 
 def contenders(causal: bool) -> dict[str, Contender]:
     """By name, in the order of `LABELS`."""
-
-    def public(name: str, answer: str, **formats: Any) -> Contender:
-        run = functools.partial(scaled_dot_product_attention, is_causal=causal, **formats)
-        return Contender(name, lambda *x: [run(*x)], answer=answer)
-
+    of_ladder = functools.partial(whole_head.scaled_dot_product_attention, is_causal=causal)
     every = [
-        public("warpbook", "mxfp4 fp8-p", format="mxfp4", p_format="fp8"),
-        public("warpbook fp8", "fp8", format="fp8"),
-        Contender("fp8 alone", functools.partial(_alone, causal), answer="fp8", prepare=_pack),
-        tuned("portable", fp8.Tuning(portable=True), causal),
-        public("nvfp4", "nvfp4", format="nvfp4"),
-        public("mxfp4", "mxfp4", format="mxfp4"),
+        _public("warpbook", "mxfp4 fp8-p", is_causal=causal, format="mxfp4", p_format="fp8"),
+        _public("warpbook fp8", "fp8", is_causal=causal, format="fp8"),
+        _public("warpbook int8", "int8", is_causal=causal, format="int8"),
+        _public("nvfp4", "library nvfp4", is_causal=causal),
+        Contender("ladder", lambda *x: [of_ladder(*x)], answer="nvfp4"),
+        peers.flash3(causal),
         *peers.contenders(causal),
         *peers.in_fp8(causal),
     ]
     return {name: next(c for c in every if c.name == name) for name in LABELS}
 
 
-def tuned(name: str, tuning: fp8.Tuning, causal: bool = False) -> Contender:
-    """MXFP4 with P in FP8, with the kernel's switches set by hand."""
-    run = functools.partial(fp8.attention, causal=causal, tuning=tuning)
-    only: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
-    where = {} if tuning.portable else only
-    return Contender(name, lambda *x: [run(*x)], answer="mxfp4 fp8-p", **where)
+def tuned(name: str, **switches: int) -> Contender:
+    """FP8 with no mask, and with switches of kernels/attention/sm90_fp8_attention.cu."""
+    recipe, tuning = Recipe("fp8", fp8_p=True), tuple(switches.items())
+    run = functools.partial(gpu.attention, recipe=recipe, tuning=tuning)
+    hopper: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
+    return Contender(name, lambda *x: [run(*x)], answer="fp8", **hopper)
 
 
-def _pack(*operands: Any) -> list[Any]:
-    q, k, v = map(View.of, operands)
-    return [fp8.pack(q, k, v, "fp8")[0], q, k]
+def race(prompt: Prompt, format: str) -> Case:
+    """The public function, against those 16-bit peers that take this prompt as it is."""
+    mask = {"is_causal": prompt.causal, "window": prompt.window}
+    rivals = [_public("warpbook", format, format=format, enable_gqa=True, **mask)]
+    if not prompt.window:
+        rivals.append(peers.contenders(prompt.causal)[1])
+    if prompt.dim in (64, 128, 256):
+        rivals.append(peers.flash3(prompt.causal, prompt.window))
+    return prompt_case(format, prompt, rivals)
 
 
-def _alone(causal: bool, packed: Any, q: View, k: View) -> list[Any]:
-    out = q.empty(q.shape, q.dtype)
-    fp8.attend(packed, q, k, out, q.shape[-1] ** -0.5, causal, "fp8")
-    return [out.array]
+def _public(name: str, answer: str, **options: Any) -> Contender:
+    run = functools.partial(attention.scaled_dot_product_attention, **options)
+    return Contender(name, lambda *x: [run(*x)], answer=answer)

@@ -4,17 +4,17 @@ from warpbook.cuda.arrays import numpy_dtype
 from warpbook.fp4.formats import GRID
 from warpbook.gemm import gpu, sm90
 from warpbook.studies.attention.cases import attention_case
-from warpbook.studies.attention.whole_head import count_misfits, fp8
+from warpbook.studies.attention.prompts import CHECKED_ROWS, Prompt
 from warpbook.studies.gemm import model_shapes, peers
 from warpbook.studies.gemm.cases import gemm_case, operands, with_row_major_b
 from warpbook.studies.gemm.pictures import rasterization
 from warpbook.studies.gemm.sweeps import show_sweep
 
 __all__ = [
+    "CHECKED_ROWS",
     "GRID",
+    "Prompt",
     "attention_case",
-    "count_misfits",
-    "fp8",
     "gemm_case",
     "gpu",
     "model_shapes",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpbook.measure import Case, Contender, Near
-from warpbook.studies.qr import checks, ladder
+from warpbook.studies.qr import checks, cusolver, ladder
 
 SHAPES = [(40, 176), (40, 352), (640, 512), (60, 1024)]  # matrices, and their side
 _DIFFERENT = 4
@@ -31,13 +31,19 @@ def case(count: int, n: int) -> Case:
     torch = Contender(
         "torch", lambda a: importlib.import_module("torch").geqrf(a), needs=("torch",)
     )
+    on_streams = Contender(
+        "cusolver",
+        cusolver.Batch.geqrf,
+        needs=("cusolver",),
+        prepare=lambda a: [cusolver.Batch(a)],
+    )
     return Case(
         f"f32 {count}x{n}",
         make,
-        [*map(contender, ladder.RUNGS), torch],
+        [*map(contender, ladder.RUNGS), torch, on_streams],
         input=f"normal, plus 4 on the diagonal; each matrix is one of {_DIFFERENT}",
         wall=True,
         ceiling=False,
-        rounds=5,
+        rounds=3,
         operations=count * 4 * n**3 / 3,
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpbook import InputError
-from warpbook.cuda import Kernel, Source
+from warpbook.cuda import Kernel, Source, plans
 from warpbook.cuda.arguments import supported_view
 from warpbook.cuda.streams import callers_stream
 from warpbook.cuda.structs import POINTER, Struct
@@ -37,6 +37,11 @@ _BATCH = Struct(
 
 def geqrf(matrices: Any, rung: str = "tensor_cores") -> tuple[Any, Any]:
     """As torch.geqrf: R with the reflectors below it, and their taus. It is for (batch, n, n)."""
+    by_columns, taus = plans.call(_launch_all, (matrices,), (rung,))
+    return by_columns.swapaxes(1, 2), taus
+
+
+def _launch_all(matrices: Any, rung: str) -> list[Any]:
     given, (_, panel, update) = supported_view(matrices), VARIANTS[rung]
     is_square = len(given.shape) == 3 and 1 <= given.shape[1] == given.shape[2] <= LARGEST
     if not is_square or given.dtype != "float32" or not given.contiguous:
@@ -67,7 +72,7 @@ def geqrf(matrices: Any, rung: str = "tensor_cores") -> tuple[Any, Any]:
             if (right := n - first - PANEL) > 0:
                 launch("update", update, ceil_div(right, 64), 128, first=first)
         launch("scaling", "qr_restore_columns", n, 64, scales)
-    return a.array.swapaxes(1, 2), taus.array
+    return [a.array, taus.array]
 
 
 def panel_source(rows: int) -> Source:

@@ -1,4 +1,4 @@
-"""The peers in attention: PyTorch's two fastest kernels, and two in FP8."""
+"""The peers in attention: PyTorch's two fastest kernels, FlashAttention-3, and two in FP8."""
 
 import functools
 from collections.abc import Sequence
@@ -26,6 +26,14 @@ def contenders(causal: bool) -> list[Contender]:
         Contender(name, functools.partial(_run, backend, causal), needs=("torch",), answer="exact")
         for name, backend in _BACKENDS.items()
     ]
+
+
+def flash3(causal: bool, window: int | None = None) -> Contender:
+    run = functools.partial(
+        late(f"{__name__}.flashinfer_fa3", "attention"), causal=causal, window=window
+    )
+    hopper: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
+    return Contender("flash3", run, needs=("torch", "flashinfer"), answer="exact", **hopper)
 
 
 def in_fp8(causal: bool) -> list[Contender]:
@@ -66,4 +74,5 @@ def _quantize(*operands: Any, transposed: bool = False) -> list[Any]:
 def _run(backend: str, causal: bool, *operands: Any) -> Sequence[Any]:
     choice, functional = (import_module(f"torch.nn.{n}") for n in ("attention", "functional"))
     with choice.sdpa_kernel(getattr(choice.SDPBackend, backend)):
-        return [functional.scaled_dot_product_attention(*operands, is_causal=causal)]
+        options = {"is_causal": causal, "enable_gqa": operands[0].shape[1] > operands[1].shape[1]}
+        return [functional.scaled_dot_product_attention(*operands, **options)]

@@ -31,7 +31,7 @@ class Recipe:
         format: "nvfp4", "mxfp4", "fp8", or None for exact attention.
         scale_rule: MXFP4's rule for Q, K and V. P always takes rceil, which clips nothing.
         two_level: Scale each row of P up to the format's peak before its blocks are quantized.
-        fp8_p: P is in E4M3, and Q, K and V then pass through E4M3 too.
+        fp8_p: P is in E4M3, and so are Q, K and V. That is how the peers in FP8 round.
     """
 
     format: str | None = "nvfp4"
@@ -47,10 +47,6 @@ class Recipe:
 
 
 EXACT = Recipe(None, smooth_q=False, smooth_k=False)
-EIGHT_BITS = {
-    "mxfp4": Recipe("mxfp4", fp8_p=True),
-    "fp8": Recipe("fp8", smooth_q=False, fp8_p=True),
-}
 
 
 @dataclass(frozen=True)
@@ -128,21 +124,6 @@ def for_each_block(
         ]
     rows = np.concatenate(parts, axis=-2)
     return rows.reshape(*rows.shape[:-2], *q.shape)
-
-
-def count_misfits(q: Array, k: Array, v: Array) -> int:
-    """The MXFP4 blocks with a scale too small for E4M3 to hold every code of them exactly."""
-
-    def count(x: Array, smooth: bool = True) -> int:
-        unit = container_unit(x, _SMOOTHED_LIMIT if smooth else math.inf)
-        rest = x.astype(np.float32) - (_mean(x) if smooth else np.float32(0))
-        amax = block_maxima(abs(rest) / np.float32(unit), "mxfp4")
-        return int(((amax > 0) & (fp4.mxfp4_scales(amax, "even")[1] > 2**8)).sum())
-
-    queries, keys, values = (x.reshape(-1, *x.shape[-2:]) for x in (q, k, v))
-    firsts = range(0, q.shape[-2], QUERY_BLOCK)
-    blocks = (head[first : first + QUERY_BLOCK] for head in queries for first in firsts)
-    return sum(map(count, [*blocks, *keys])) + sum(count(x.T, smooth=False) for x in values)
 
 
 def container_unit(x: Array, limit: float = _SMOOTHED_LIMIT) -> float:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -80,6 +81,15 @@ HUMMING = Contender(
     ],
     answer="16-bit parts",
     prepare=late(f"{__name__}.humming_linear", "prepare"),
+)
+# Left to itself, it compiles a layer's kernels for every M, and then takes one of those four.
+HUMMING_SET = replace(HUMMING, configs=HUMMING.configs[:4])
+FLASHINFER = Contender(
+    "flashinfer fp8",
+    late(f"{__name__}.flashinfer_paged", "attention"),
+    needs=("torch", "flashinfer"),
+    answer="fp8",
+    prepare=lambda *x: late(f"{__name__}.flashinfer_paged", "prepare")(*_in_bfloat16(*x)),
 )
 CUDNN, FLASH2 = (
     Contender(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from warpbook import paths
+from warpbook.attention import count_misfits
 from warpbook.cuda import nvrtc
 from warpbook.cuda.arrays import numpy_dtype, upload
 from warpbook.measure import Contender, peers
@@ -14,7 +15,7 @@ from warpbook.records.results import Made
 from warpbook.records.tensors import read_tensors
 from warpbook.studies.attention.cases import FP8_OUTPUT
 from warpbook.studies.attention.recipes import cosine
-from warpbook.studies.attention.whole_head import count_misfits, reference
+from warpbook.studies.attention.whole_head import reference
 from warpbook.studies.attention.whole_head.reference import Array
 from warpbook.studies.hopper import attention_paths
 
@@ -41,7 +42,7 @@ def output(contender: Contender, x: Sequence[Array]) -> Array:
 def rows() -> Iterator[dict[str, object]]:
     for label, (q, k, v) in inputs().items():
         exact = reference.attention(q, k, v, True, recipe=reference.EXACT)
-        misfits = count_misfits(upload(q), upload(k), upload(v))
+        misfits = count_misfits(q, k, v)
         for name, contender in attention_paths.contenders(causal=True).items():
             out = output(contender, [q, k, v])
             yield {
@@ -54,5 +55,7 @@ def rows() -> Iterator[dict[str, object]]:
 
 
 def make() -> Made:
-    software = f"{nvrtc.version()}, {peers.versions(['torch', 'triton', 'cudnn-frontend'])}"
+    software = (
+        f"{nvrtc.version()}, {peers.versions(['torch', 'triton', 'cudnn-frontend', 'flashinfer'])}"
+    )
     return Made(software, {"accuracy": rows()})
