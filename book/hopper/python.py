@@ -17,12 +17,12 @@ from warpbook.notebook import (
     Code,
     diagrams,
     glue,
-    hypothesis,
     observed,
     sass_diff,
     source,
     table,
 )
+from warpbook.studies.hopper.from_python import timed
 
 chapter = Chapter("hopper")
 recorded = chapter.results("three_ways", ["task", "way", "wrong", "listing", "cute_map"])
@@ -175,10 +175,36 @@ observed(
     on=code,
     equals=3,
 )
-hypothesis(
+
+# %% [markdown]
+# ## On the clock
+#
+# With one stage, a thread block loads, waits, multiplies, and only then loads again. We predict that Triton's pipeline counts for much when each SM has one block, and for little when it has many, since they then fill each other's waits.
+
+# %%
+copy, few, many = (
+    timed.copy_case(8192),
+    timed.gemm_case(256, 256, 16384),
+    timed.gemm_case(4096, 4096, 1024),
+)
+runs = chapter.measure("python", [copy, few, many])
+
+# %% tags=["hide-input"]
+TASKS = {
+    copy.name: "copy, 8192 × 8192",
+    few.name: "GEMM, 16 blocks, K = 16,384",
+    many.name: "GEMM, 4,096 blocks, K = 1,024",
+}
+for run in runs:
+    times = {WAYS[way]: {TASKS[c]: run.us(c, way) for c in TASKS} for way in ("cuda", "triton")}
+    table(pd.DataFrame(times), "µs. Lower is better.", source=run, formats=".1f")
+observed(
     "the-shortest-source-is-fastest",
-    "On an H100, with few thread blocks and a long K, Triton's GEMM is the fastest of the three, by its pipeline. The other two tie.",
-    experiment="time the three on 256 × 256 × 16,384.",
+    "With few thread blocks and a long K, Triton's GEMM is over 1.5 times as fast as the one in CUDA.",
+    lambda run: run.speedup(few.name, "triton", "cuda"),
+    on=runs,
+    at_least=1.5,
+    unit="× the speed",
 )
 
 # %% [markdown]

@@ -25,13 +25,12 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
     table,
 )
-from warpbook.studies.model import traffic
+from warpbook.studies.model import timing, traffic
 
 chapter = Chapter("model")
 
@@ -256,12 +255,9 @@ observed(
 # A real step stays above that floor, since it is several hundred short kernels. [Launches before bytes](../decode/launches.ipynb) measures that for a stack of these very layers: without a CUDA graph, Python sets the pace, and four bits gain little or nothing.
 # In transformers, `cache_implementation="static"` asks for the graph.
 
-# %% tags=["hide-input"]
-hypothesis(
-    "a-converted-model-decodes-faster",
-    "On an H100, compiled and in a CUDA graph, a converted model of these shapes writes tokens at least 2.5 times as fast as in bfloat16.",
-    experiment="time generate with cache_implementation='static' after a prompt of 1,024 tokens, before and after the conversion.",
-)
+# %%
+step, prompt = timing.cases(model)
+runs = chapter.measure("whole", [step, prompt])
 
 # %% [markdown]
 # ## Quality against memory

@@ -172,15 +172,8 @@ hypothesis(
 # At this size the panels are most of the work, and the update's share grows with n. With a GPU, this cell checks each rung, and times it beside `torch.geqrf`. That is a weak peer, so judge the times by [the two floors](chain.ipynb) too.
 
 # %%
-if chapter.device:
-    batches = [cases.case(count, n) for count, n in cases.SHAPES]
-    *_, run = chapter.measure("ladder", batches)
-    fig, axes = figure(2, 2, height=2.2, sharey=True)
-    colors = ["step", "step", "step", "ours", "peer"]
-    for ax, case in zip(axes.flat, batches, strict=True):
-        run_bars(ax, run, case.name, TITLES | {"torch": "torch.geqrf"}, colors)
-        ax.set_title(case.name)
-    show(fig, "Matrices × their side, by the host's clock.", source=run)
+batches = [cases.case(count, n) for count, n in cases.SHAPES]
+runs = chapter.measure("ladder", batches)
 
 # %% [markdown]
 # ## The whole QR

@@ -29,7 +29,7 @@ class Kernel:
 
     def launch(
         self,
-        blocks: int,
+        blocks: int | tuple[int, int],
         threads: int,
         *arguments: Any,
         shared_bytes: int = 0,
@@ -82,7 +82,7 @@ class Launch:
         self,
         kernel: Kernel,
         function: Any,
-        blocks: int,
+        blocks: int | tuple[int, int],
         threads: int,
         arguments: Sequence[Argument],
         shared_bytes: int,
@@ -93,7 +93,8 @@ class Launch:
         # Two threads can each load the module, and the cache keeps one. This keeps ours loaded.
         self._function = function
         self._config = config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.gridDimX, config.gridDimY = blocks if isinstance(blocks, tuple) else (blocks, 1)
+        config.gridDimZ = 1
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
         config.sharedMemBytes = shared_bytes
         if pdl:

@@ -76,7 +76,12 @@ class EmulatedGpu:
         return TensorMap(rows, (box_rows, box_bytes), box_bytes * swizzled).encode(rows.ctypes.data)
 
     def launch(
-        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[Argument], shared: int
+        self,
+        kernel: Kernel,
+        blocks: int | tuple[int, int],
+        threads: int,
+        arguments: Sequence[Argument],
+        shared: int,
     ) -> None:
         """The kernel knows each array by its address on the host."""
         if shared > self.device.shared_bytes:
@@ -86,7 +91,8 @@ class EmulatedGpu:
         program = from_cubin(kernel.source.cubin(self.device.arch), kernel.name)
         arrays = [x.array for each in arguments for x in each.addresses if x.array is not None]
         data = [argument.data for argument in arguments]
-        launch = Launch(program, (blocks, 1, 1), (threads, 1, 1), data, _regions(arrays), shared)
+        grid = (*blocks, 1) if isinstance(blocks, tuple) else (blocks, 1, 1)
+        launch = Launch(program, grid, (threads, 1, 1), data, _regions(arrays), shared)
         self.runs.append(Machine(launch, LIMIT, races=True, trace=None).run())
 
 
