@@ -8,7 +8,7 @@
 # ```
 #
 # ```{note}
-# This chapter's kernels are **emulated, and have run on no card yet**. Their results are checked, and their loops' cycles are estimated. No time on this page is a measurement.
+# We have no SM120 card. The native code is **emulated, and its cycles are estimated**. The same kernel runs on an H100 with the FP4 instruction in software.
 # ```
 
 # %% tags=["hide-input"]

@@ -75,7 +75,7 @@ observed(
 
 # %% [markdown]
 # The rest is [the recipe that keeps a row blind to later tokens](../attention/causal.ipynb). A pre-pass centers and balances K, rounds K and V to MXFP4, and stores them as E4M3. The kernel does the same for its own queries.
-# Each tile of 128 keys, and each query, has a unit that puts its largest value near the top of E4M3's range, so no block can be too large. A block below about 1/2,000 of
+# Each tile of 128 keys, and each query, has a unit that puts its largest value near the top of E4M3's range, so no block can be too large. A block below about 1/5,000 of
 # that value may be too small: a *misfit*. Its values are rounded again, to the nearest that E4M3 has, which moves
 # them by at most 2⁻¹⁶ of the largest. `attention.count_misfits` says whether your tensors have any.
 

@@ -2,7 +2,7 @@
 # # Any layout, with no copy
 #
 # [Our kernel](kernel.ipynb) wants K to run along memory in both operands, as in `x @ w.T`. In a plain `a @ b`, it is N that runs along B's rows. The tensor cores can read that too, if the boxes and the descriptor change.
-# The kernels of this chapter are emulated, and have no time yet.
+# Then no operand needs a copy, and [the layout costs no time](#does-a-layout-cost-time).
 #
 # ```{glue} two_majors
 # ```

@@ -183,13 +183,19 @@ glue("read_us", read_us, ".0f")
 
 # %% [markdown]
 # On a napkin: an 8192 × 8192 matrix takes 131,072 warps. An H100 has 528 schedulers, each of which issues at most one instruction a cycle, at up to 1.98 GHz.
-# So this kernel needs at least {glue:text}`issue_us` µs there, where only reading its bytes took {glue:text}`read_us`. That is a bound, and no measurement: the kernel has not run on a card.
+# So this kernel needs at least {glue:text}`issue_us` µs there, where only reading its bytes took {glue:text}`read_us`. [Timed](../quantization/ladder.ipynb), it takes {glue:text}`search_us`.
 
 # %% tags=["hide-input"]
-hypothesis(
+timed, SEARCHED = chapter.measured("quantization/search"), "nvfp4 mse bf16 8192x8192 given scale"
+glue("search_us", timed.book.us(SEARCHED, "warpbook"), ".0f")
+observed(
     "the-search-is-bound-by-issue",
-    "On an H100 the search is limited by issuing instructions, and has at least 30% of the speed of only reading its bytes.",
-    experiment="add scale_rule='mse' to the NVFP4 cases of quantization/ladder, and run that chapter.",
+    "The search takes under 1.5 times that bound, so issuing instructions is what limits it.",
+    lambda run: run.us(SEARCHED, "warpbook") / issue_us,
+    on=timed.book,
+    at_least=1,
+    at_most=1.5,
+    unit="× the bound",
 )
 
 # %% [markdown]
