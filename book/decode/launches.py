@@ -169,7 +169,7 @@ source("kernels/decode/fused_layer.cu")
 source("kernels/decode/go_on.cu", "go_on")
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show how the graph is built", "code_prompt_hide": "Hide how the graph is built"}
-source("warpbook/studies/decode/looping.py", "Loop")
+source("warpbook/studies/decode/looping.py")
 
 # %% [markdown]
 # ## The experiment
@@ -323,7 +323,6 @@ show(
 for kernel in ("bf16", "fp4"):
     for way in ("eager", "graph"):
         glue(f"{kernel}_{way}", rate(runs.book, kernel, way), ",.0f")
-glue("model_of_sheet", rate(runs.book, "fp4", "graph") * floor_us["MXFP4"] / 1e6, ".0%")
 glue("fast_enough", 1e6 / rate(runs.book, "fp4 unfused", "graph") / WHOLE.launches, ".1f")
 glue(
     "trip",
@@ -381,13 +380,37 @@ observed(
 )
 
 # %% [markdown]
-# Even in a graph, the weights go by at only {glue:text}`model_of_sheet` of the data sheet's bandwidth. Most layers are smaller
-# than [the ladder's largest](ladder.ipynb#against-the-peers), and norms and attention run between them while no weight moves.
+# ## How near is the whole model to its bytes?
+#
+# A large layer alone, launched again and again, runs near the memory's limit. Most of a model's layers are smaller, and attention runs between them while few weights move. Fusing wins back a part of that.
 
 # %% tags=["hide-input"]
+ladder = chapter.measured("peers").book
+shares = {
+    f"one layer of {n}×{k}, alone": n
+    * k
+    * BYTES["MXFP4"]
+    * 1e6
+    / BANDWIDTH
+    / ladder.us(f"mxfp4 1x{n}x{k}", "warpbook")
+    for n, k in [(28672, 8192), (14336, 4096), (4096, 4096)]
+} | {
+    f"the whole model, {name}": rate(runs.book, kernel, "graph") * floor_us["MXFP4"] / 1e6
+    for kernel, name in [("fp4 unfused", "unfused"), ("fp4", "fused")]
+}
+caption = "How fast the weights go by, as a share of the 3,350 GB/s of the H100's data sheet."
+table(pd.DataFrame({"share": shares}), caption, source=[ladder, runs.book], formats=".0%")
+observed(
+    "fusing-pays",
+    "In a graph, the fused model is at least 5% faster than the unfused one.",
+    lambda run: rate(run, "fp4", "graph") / rate(run, "fp4 unfused", "graph"),
+    on=runs,
+    at_least=1.05,
+    unit="× the speed",
+)
 observed(
     "a-whole-model-stays-under-70",
-    "Over a whole token, the weights move at under 70% of the H100's nominal bandwidth.",
+    "Over a whole token, the weights still move at under 70% of the H100's nominal bandwidth.",
     lambda run: rate(run, "fp4", "graph") * floor_us["MXFP4"] / 1e6,
     on=runs.book,
     at_most=0.7,
@@ -395,6 +418,8 @@ observed(
 )
 
 # %% [markdown]
+# ## What a round trip costs
+#
 # A round trip is paid once for a token, and takes about {glue:text}`trip` µs. So its share depends on the model: it
 # is larger with 4 layers, and would reach a quarter only if a token took under a tenth of a millisecond.
 #

@@ -213,7 +213,7 @@ source("warpbook/emulator/tensor_cores.py", "adder", "_add")
 #
 # NVIDIA does not document what SASS does. So every opcode here is a hypothesis, and we test them against a real card, in two ways.
 #
-# The first is the book's own kernels, at small sizes and on seeded inputs: all but the opening chapters' examples, and those that need TMA, `wgmma`, a sparse MMA or a clock. The second is
+# The first is the book's own kernels, at small sizes and on seeded inputs: those of the library, Hopper's included, and most of the studies', but none that needs a sparse MMA or a clock. The second is
 # *random programs*. A generator strings together some 330 operations of CUDA, with loops, calls, atomics and shared memory, and feeds them
 # edge values such as NaN, subnormals and ties. The compiler then fuses those into instructions that no one would think to write. A line of such a program:
 #
@@ -327,7 +327,7 @@ odd = (hopper["names_p0"] == 1) | (hopper["retries"] == 1)
 KINDS = {
     "an ordinary case": (hopper[~odd], "ours", "o"),
     "a cp.async names P0": (hopper[hopper["names_p0"] == 1], "peer", "s"),
-    "an atomic retries": (hopper[hopper["retries"] == 1], "accent", "^"),
+    "a loop retries": (hopper[hopper["retries"] == 1], "accent", "^"),
 }
 fig, [[ax]] = figure(height=2.9)
 for label, (rows, color, marker) in KINDS.items():
@@ -353,7 +353,7 @@ glue("within", (worst <= 0.01).sum() or np.nan, ".0f")
 # All three counts are the profiler's exactly in {glue:text}`identical` cases, and within 1% in {glue:text}`within`. The rest are of three kinds.
 #
 # **A loop that retries.** An atomic add on `half` is a loop round a compare-and-swap, which goes on until no other thread got in between. How many trips
-# that takes depends on timing, so the card has no one answer.
+# that takes depends on timing, so the card has no one answer. The same goes for a wait on an mbarrier.
 #
 # **A copy that names `P0`.** Here the profiler is wrong. One of our pattern kernels makes 192 copies with `@P0 LDGSTS`, most of them with all
 # 32 lanes. Apart from those it loads 192 rows of a table, which are 16 sectors each, stores 4 sectors of output, and fills shared memory in 256 wavefronts.
@@ -371,7 +371,7 @@ nothing = observed(
 )
 only_then = observed(
     "sectors-agree-without-p0",
-    "Where no copy names P0 and no atomic retries, instructions and sectors are always within 1%.",
+    "Where no copy names P0 and no loop retries, instructions and sectors are always within 1%.",
     hopper[~odd][COUNTS[:2]].max(axis=None),
     on=agreement,
     at_most=0.01,
@@ -464,18 +464,26 @@ hypothesis(
 #
 # Leave out any of the three waits, and the next access finds a stamp that it does not know. A wait with the wrong parity either learns too little, or never ends and is reported as a deadlock.
 #
-# This part has **not been compared bit for bit with a card**. Its evidence is of three kinds. The Hopper kernels, which are right on an H100, are right here too. Through `wgmma` and `tcgen05.mma`, the emulator gives the recorded dot products of the H100 in all five types, and those of the B200 in
+# Hopper's units are [proved as the rest is](#how-it-was-proved): the row "Hopper" has the library's GEMMs, prompt kernel and attention, on TMA, mbarriers, clusters and `wgmma`. **`tcgen05` has not been compared bit for bit with a card.** Through `wgmma` and `tcgen05.mma`, the emulator gives the recorded dot products of the H100 in all five types, and those of the B200 in
 # FP16, BF16 and TF32. And Triton's kernels above are right. These have no such anchor, and follow the PTX manual or MMA-Sim alone:
 #
-# - The rounding of `tcgen05` in FP8 and with block scales, and that of Hopper's FP8 when it adds to an earlier sum. For the B200's other types, we take `tcgen05` to round as its recorded tensor cores do.
+# - The rounding of `tcgen05` in FP8 and with block scales. For the B200's other types, we take `tcgen05` to round as its recorded tensor cores do.
 # - Operands with no swizzle, negated operands, FP16 sums in `wgmma`, and for `tcgen05` an A in tensor memory and the copy of `128x256b`.
 # - What the driver sets up before a pair of blocks allocates tensor memory. We inferred that from the code that the compiler emits.
 
 # %% tags=["hide-input"]
-hypothesis(
+on_wgmma = hopper[hopper["group"] == "Hopper"]
+observed(
     "emulated-wgmma-gives-the-cards-bits",
-    "The kernels on wgmma and on tcgen05 give the same bits on their cards as in the emulator.",
-    experiment="run `pytest tests/emulator/test_live.py` on an H100, and on a B200.",
+    "Each of Hopper's GEMMs gives the H100's bits.",
+    on_wgmma[~on_wgmma["name"].astype(str).str.startswith("attention")]["same_bits"].mean(),
+    on=agreement,
+    equals=1,
+)
+hypothesis(
+    "emulated-tcgen05-gives-the-cards-bits",
+    "The kernels on tcgen05 give the same bits on a B200 as in the emulator.",
+    experiment="run `pytest tests/emulator/test_live.py` there.",
 )
 
 # %% [markdown]

@@ -14,7 +14,7 @@ from warpbook import gemm
 from warpbook.measure import Contender
 from warpbook.notebook import Chapter, diagrams, observed, source, table
 from warpbook.studies.hopper import any_shape
-from warpbook.studies.hopper.borrowed import gemm_case, peers, show_sweep, with_row_major_b
+from warpbook.studies.hopper.borrowed import layer_case, peers, show_sweep, with_row_major_b
 
 chapter = Chapter("hopper")
 
@@ -151,7 +151,7 @@ observed(
 # %%
 rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
 shapes = [(4096,) * 3, (1024,) * 3, (128, 4096, 4096), (8, 4096, 4096)]
-k_major = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in shapes]
+k_major = [layer_case(shape, rivals) for shape in shapes]
 cases = [k_major[0], *map(with_row_major_b, k_major)]
 runs = chapter.measure("layouts", cases)
 

@@ -184,6 +184,7 @@ for run, (ax,) in zip(runs, axes, strict=True):
         speeds = [speed(run, format, prompt) for prompt in timed]
         ax.plot(LENGTHS[: len(timed)], speeds, style, color=COLORS[color], label=format.upper())
     ax.axhline(1, color=COLORS["peer"], label="the faster 16-bit peer")
+    ax.set_xlim(LENGTHS[0] / 1.2, LENGTHS[-1] * 1.2)
     ax.set_xscale("log", base=2)
     ax.set(xlabel="tokens", ylabel="speed (higher is better)", ylim=0)
     ax.set_xticks(LENGTHS, [f"{n >> 10}K" if n >> 10 else n for n in LENGTHS])

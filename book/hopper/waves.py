@@ -27,7 +27,7 @@ from warpbook.notebook import (
     source,
 )
 from warpbook.studies.hopper import any_shape
-from warpbook.studies.hopper.borrowed import gemm_case, model_shapes, peers, show_sweep
+from warpbook.studies.hopper.borrowed import layer_case, model_shapes, peers, show_sweep
 
 chapter = Chapter("hopper")
 
@@ -215,8 +215,8 @@ observed(
 # %%
 rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
 UNEVEN, drawn = (777, 5120, 3584), sorted(model_shapes.drawn(swept))
-hard = [gemm_case("bf16", shape, rivals, ceiling=False) for shape in (UNEVEN, LONG)]
-cases = [gemm_case("bf16", shape, rivals, ceiling=False, rounds=11) for shape in drawn]
+hard = [layer_case(shape, rivals) for shape in (UNEVEN, LONG)]
+cases = [layer_case(shape, rivals, rounds=11) for shape in drawn]
 two, sweep = chapter.measure("waves", hard), chapter.measure("sweep", cases)
 
 # %% tags=["hide-input"]

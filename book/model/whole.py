@@ -3,6 +3,7 @@
 #
 # One call puts the book's linear layer, attention and cache into a Hugging Face model. On SmolLM2-360M the weights cause most of the damage:
 # a KL divergence of {glue:text}`weights_kl` alone, and {glue:text}`all_kl` with the other two. They also bring nearly all of the saving, until the context is long.
+# On an H100, a converted model with the shapes of Llama 3 8B writes tokens {glue:text}`step_lead` times as fast as in bfloat16, and reads a long prompt at {glue:text}`prompt_share` of the speed.
 #
 # ```{glue} by_part
 # ```
@@ -230,7 +231,7 @@ read = pd.DataFrame.from_dict(
     orient="index",
 )
 fig, [[ax]] = figure(height=3.2)
-traffic.stacked_bars(ax, read)
+traffic.stacked_bars(ax, read.set_axis([", ".join(use) for use in read.index]), "GB a step")
 show(
     fig,
     "What one step of an 8B model reads, by sequences × tokens in the cache.",
@@ -254,19 +255,80 @@ observed(
 #
 # A real step stays above that floor, since it is several hundred short kernels. [Launches before bytes](../decode/launches.ipynb) measures that for a stack of these very layers: without a CUDA graph, Python sets the pace, and four bits gain little or nothing.
 # In transformers, `cache_implementation="static"` asks for the graph.
+#
+# So we time a model of those shapes with random weights, before and after the conversion. Both go through `torch.compile`, and the step is in a CUDA graph. To see where the time goes, we also time its 224 projections alone, and its output layer.
 
 # %%
 step, prompt = timing.cases(model)
 runs = chapter.measure("whole", [step, prompt])
 
+# %% tags=["hide-input"]
+SIDES = {"transformers": "bfloat16", "warpbook": "converted"}
+
+
+def milliseconds(run):
+    """What the two parts leave of a step is the rest."""
+    whole, *parts = (
+        np.array([run.us(step.name, timing.contender(side, part)) / 1e3 for side in SIDES])
+        for part in ("", *timing.PARTS)
+    )
+    columns = dict(zip(timing.PARTS, parts, strict=True))
+    return pd.DataFrame(columns | {"attention and the rest": whole - sum(parts)}, SIDES.values())
+
+
+stored = [traffic.stored_gigabytes(timing.CONTEXT, b) for b in (None, bits["weights"])]
+for run in runs:
+    fig, [[ax]] = figure(height=2)
+    traffic.stacked_bars(ax, milliseconds(run), f"ms a token on {run.label}")
+    show(fig, "A step after 1,024 tokens, for one sequence.", source=run)
+    rates = {
+        "tokens written a second": [1e6 / run.us(step.name, side) for side in SIDES],
+        "tokens read a second": [timing.PROMPT * 1e6 / run.us(prompt.name, side) for side in SIDES],
+        **({} if model else {"weights and cache, GB": stored}),
+    }
+    formats = dict(zip(rates, [",.0f", ",.0f", ".1f"], strict=False))
+    caption = "The prompt has 8,192 tokens. The memory is the size of the arrays, at 1,024 tokens."
+    table(pd.DataFrame(rates, SIDES.values()), caption, source=run, formats=formats)
+book_step, book_prompt = (case.name for case in timing.cases())
+recording = chapter.measured("whole").book
+step_lead = recording.speedup(book_step, "warpbook", "transformers")
+glue("step_lead", step_lead, ".1f")
+glue("prompt_share", recording.speedup(book_prompt, "warpbook", "transformers"), ".0%")
+observed(
+    "a-converted-model-decodes-faster",
+    "The converted 8B model writes tokens at least twice as fast.",
+    lambda run: run.speedup(book_step, "warpbook", "transformers"),
+    on=recording,
+    at_least=2,
+    unit="× the speed",
+)
+observed(
+    "a-prompt-gains-nothing",
+    "It reads a long prompt at between 75% and 100% of the speed.",
+    lambda run: run.speedup(book_prompt, "warpbook", "transformers"),
+    on=recording,
+    at_least=0.75,
+    at_most=1,
+    unit="% of the speed",
+)
+
 # %% [markdown]
-# ## Quality against memory
+# The projections shrink almost as their bytes do. The other two parts do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing them by hand](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
+# A prompt is bound by arithmetic, which is in 16 bits on both sides, and ours has the weights to unpack as well.
+
+# %% [markdown]
+# ## Quality against memory and speed
 
 # %% tags=["hide-input"]
 fig, [[ax]] = figure(height=3.2)
 traffic.quality_against_memory(ax, {name: summary(found) for name, found in scores.items()})
 show(fig, "Lower and further left is better.", source=scores.values())
 smaller, larger = map(summary, recorded)
+fig, [[ax]] = figure(height=2.6)
+speeds = [1e6 / recording.us(book_step, side) for side in SIDES]
+traffic.quality_against_speed(ax, larger.KL, *speeds)
+caption = "The 8B model's speed, beside the quality that the same recipe leaves SmolLM2-360M. Lower and further right is better."
+show(fig, caption, source=[recording, recorded[1]])
 observed(
     "a-larger-model-in-four-bits",
     "Converted with GPTQ, the 360M model has a lower perplexity than the 135M model in 16 bits, for at most 5% more memory.",
@@ -282,7 +344,7 @@ observed(
 )
 
 # %% [markdown]
-# That is the usual reason for four bits: the same memory holds a larger model. These small models keep about 40% of their size, and not 28%, since their embedding, which is also their output layer, is a large share of them.
+# GPTQ changes only the codes, so its gain in quality costs no speed and no memory. And that is the usual reason for four bits: the same memory holds a larger model. These small models keep about 40% of their size, and not 28%, since their embedding, which is also their output layer, is a large share of them.
 #
 # ## Your own model
 #
@@ -290,7 +352,7 @@ observed(
 # warpbook run model -p model HuggingFaceTB/SmolLM2-135M-Instruct
 # ```
 #
-# That adds your model to the tables and figures of quality, but for GPTQ. It needs the `models` extra. With no GPU, use `warpbook build` with the same `-p`, and a small model.
+# That adds your model to the tables and figures of quality, but for GPTQ, and times random weights of its shapes. It needs the `models` extra. With no GPU, use `warpbook build` with the same `-p`, and a small model.
 #
 # ## Exercise
 #
@@ -307,7 +369,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - The scores come from NumPy's references of the kernels, on a CPU. The converted model has not run on a GPU, so this chapter has no time.
+# - The scores come from NumPy's references of the kernels, on a CPU. The times are of another, larger model, whose weights are random.
 # - The models are small, the context is short, and the text is of one kind. A larger model usually loses less.
 # - The scored tokens go through the cache eight at a time, and those eight share its latest 16 tokens in 16 bits.
-# - Our linear layer reads its weights once for every 32 tokens, so a long prompt will be slower than in bfloat16.
+# - A timed step is the model alone. `generate` adds its own Python for each token, on both sides. The peer is transformers, and a serving engine in bfloat16 would be faster.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # The blocked update: tensor cores with float32's accuracy
 #
-# A panel's 32 reflectors can be applied as three matrix products, and so on tensor cores. On the emulator, plain TF32 makes the factorization {glue:text}`plain` times as wrong as float32 does. Splitting each value in two, and taking three products, brings that back to {glue:text}`split` times. There is no time yet.
+# A panel's 32 reflectors can be applied as three matrix products, and so on tensor cores. On the emulator, plain TF32 makes the factorization {glue:text}`plain` times as wrong as float32 does. Splitting each value in two, and taking three products, brings that back to {glue:text}`split` times. On an H100, the whole QR is then {glue:text}`over_torch` times as fast as `torch.geqrf`, and {glue:text}`over_cusolver` times as fast as cuSOLVER at its best.
 #
 # ```{glue} qr_products
 # ```
@@ -15,7 +15,6 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
     run_bars,
     show,
@@ -67,7 +66,7 @@ source("kernels/qr/panel.cuh", "find_t")
 
 # %% [markdown]
 # The first reflector must be applied first, so the update takes the transpose: C − V Tᵀ Vᵀ C. Our columns are contiguous, so the kernel works out the transpose of that, in three products: W = Cᵀ V, then W T, and then Cᵀ − (W T) Vᵀ.
-# It reads C twice, and writes it once. A warp has 16 columns of C, and goes down them 32 rows at a time. So each product is made of pieces of 16 × 32 by 32 × 32, and one function serves them all. Rungs 2 and 3 use plain FFMAs for it.
+# It reads C twice, and writes it once. A warp has 16 columns of C, and goes down them 32 rows at a time, and then back up. The next rows are on their way to registers while it multiplies these. So each product is made of pieces of 16 × 32 by 32 × 32, and one function serves them all. Rungs 2 and 3 use plain FFMAs for it.
 
 # %% tags=["remove-input"]
 source("kernels/qr/update.cu", "update")
@@ -162,24 +161,87 @@ table(
     source=rungs,
     formats=",.0f",
 )
-hypothesis(
-    "tensor-cores-pay-for-large-matrices",
-    "On an H100, rung 4 is the fastest for n of 512 and more, and gains under two times on rung 3: splitting the values and loading them takes most of its instructions.",
-    experiment="run `warpbook run qr`.",
-)
 
 # %% [markdown]
-# At this size the panels are most of the work, and the update's share grows with n. With a GPU, this cell checks each rung, and times it beside `torch.geqrf`. That is a weak peer, so judge the times by [the two floors](chain.ipynb) too.
+# At this size the panels are most of the work, and the update's share grows with n. So we predict that tensor cores pay only for large matrices, and by far less than their peak rate: splitting the values and loading them takes most of the instructions.
+#
+# `torch.geqrf` is a weak peer, which takes large matrices one after the other. So we also give cuSOLVER its best chance: the matrices go to 32 streams, all in one CUDA graph, and are transposed beforehand.
 
 # %%
 batches = [cases.case(count, n) for count, n in cases.SHAPES]
 runs = chapter.measure("ladder", batches)
 
+# %% tags=["hide-input"]
+SIZES = [f"{count} of {n} × {n}" for count, n in cases.SHAPES]
+PEERS = {"torch": "torch.geqrf", "cusolver": "cuSOLVER, on 32 streams"}
+
+
+def leads(run, name, other):
+    return np.array([run.speedup(case.name, name, other) for case in batches])
+
+
+for run in runs:
+    fig, axes = figure(2, 2, height=2.2, sharey=True)
+    for ax, case, size in zip(axes.flat, batches, SIZES, strict=True):
+        ours = TITLES | {"cusolver": PEERS["cusolver"]}
+        run_bars(ax, run, case.name, ours, ["step", "step", "step", "ours", "peer"], scale=size)
+        ax.set_title(size)
+    show(fig, "A batch's time by the host's clock. Each size has a scale of its own.", source=run)
+    against = {f"× {label}": leads(run, "tensor_cores", peer) for peer, label in PEERS.items()}
+    table(pd.DataFrame(against, SIZES), "How fast rung 4 is.", source=run, formats=".1f")
+for peer in PEERS:
+    found = leads(runs.book, "tensor_cores", peer)
+    glue(f"over_{peer}", f"{found.min():.0f} to {found.max():.0f}" if found.min() > 0 else np.nan)
+observed(
+    "qr-beats-cusolver",
+    "At every size, rung 4 is at least 1.5 times as fast as cuSOLVER.",
+    lambda run: leads(run, "tensor_cores", "cusolver").min(),
+    on=runs,
+    at_least=1.5,
+    unit="× the speed",
+)
+observed(
+    "look-ahead-gains-little",
+    "Rung 3 gains less than a third on rung 2: a scheduler does not know which warp is on the chain, and gives it no priority.",
+    lambda run: leads(run, "look_ahead", "panels").max(),
+    on=runs,
+    at_most=4 / 3,
+    unit="× the speed",
+)
+observed(
+    "tensor-cores-pay-for-large-matrices",
+    "From n = 512 on, rung 4 is faster than rung 3, by less than two times.",
+    lambda run: leads(run, "tensor_cores", "look_ahead")[2:].min(),
+    on=runs,
+    at_least=1.05,
+    at_most=2,
+    unit="× the speed",
+)
+
 # %% [markdown]
+# How much is left? Set the times beside [the last chapter's two floors](chain.ipynb#the-floor-that-the-chain-sets).
+
+# %% tags=["hide-input"]
+links = chapter.results("chain", ["rows", "cycles"])
+floors = cases.floors(links.table).add_prefix("floor of ")
+floors["rung 4"] = [runs.book.us(case.name, "tensor_cores") for case in batches]
+table(floors, "µs. The floors are estimates.", source=[runs.book, links], formats=",.0f")
+observed(
+    "qr-stays-above-its-floors",
+    "No batch takes more than six times its higher floor.",
+    lambda _: (floors["rung 4"] / floors.iloc[:, :2].max(axis=1)).max(skipna=False),
+    on=runs.book,
+    at_most=6,
+    unit="× the floor",
+)
+
+# %% [markdown]
+# The small batches wait for the chain, and then for the updates, which the next panel needs. The large ones wait for memory, as the exercise shows.
+#
 # ## The whole QR
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the launches and the kernels", "code_prompt_hide": "Hide them"}
-source("warpbook/studies/qr/ladder.py", "geqrf")
+source("warpbook/studies/qr/ladder.py", "geqrf", "_launch_all")
 for file in ("reflector.cuh", "scaling.cu", "panel.cuh", "products.cuh", "update.cu"):
     source(f"kernels/qr/{file}")
 
@@ -201,6 +263,6 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - Nothing here has run on a card, and nothing is tuned. The update has no pipeline, and splits V again in every warp.
-# - cuSOLVER and cuBLAS, called directly, are not among the peers.
+# - The update splits V again in every warp, and the next panel does not start until all of it has ended.
+# - The errors above are emulated. On a card, the tests hold each rung to the same two bounds.
 # - It is study code, for square matrices up to 1024 × 1024. A NaN or Inf spoils its matrix.

@@ -2,14 +2,13 @@
 # # QR: when each step waits for the last
 #
 # A GEMM's tiles can be done in any order. A QR factorization is a *chain*: column k + 1 cannot start until column k has ended. By the cycle model, one link of our kernel takes at least {glue:text}`link` cycles however many SMs there are,
-# so for small matrices the chain, and not the arithmetic, sets the floor. This chapter shortens the chain, and [the next](blocked.ipynb) moves all other work off it. The kernels are emulated, and have no time yet.
+# so for small matrices the chain, and not the arithmetic, sets the floor. This chapter shortens the chain, and [the next](blocked.ipynb) moves all other work off it, and times the result.
 #
 # ```{glue} qr_steps
 # ```
 
 # %% tags=["hide-input"]
 import numpy as np
-import pandas as pd
 
 from warpbook.notebook import (
     Chapter,
@@ -18,7 +17,6 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     listing,
     observed,
     show,
@@ -124,13 +122,6 @@ source("kernels/qr/panel.cuh", "factor_panel")
 # %% [markdown]
 # One barrier in each step is left. Two reflectors are now alive at a time, so `v_smem` has two halves: the owner of column k + 1 writes one while the others read the other. The barrier keeps it from getting two steps ahead.
 
-# %% tags=["hide-input"]
-hypothesis(
-    "look-ahead-shortens-a-panel",
-    "On an H100, rung 3 is faster than rung 2 at every size, and by less than a third: a scheduler does not know which warp is on the chain, and gives it no priority.",
-    experiment="run `warpbook run qr`.",
-)
-
 # %% [markdown]
 # ## The floor that the chain sets
 #
@@ -168,22 +159,7 @@ observed(
 # So a link is mostly waiting: each shuffle needs the one before, and so does each step of the root and the division. A matrix has n links. Against that stands the other floor, 4n³/3 operations for each matrix at an H100's 67 TFLOP/s in float32. That one binds rungs 1 to 3. Tensor cores can go below it, until [memory stops them](blocked.ipynb#exercise).
 
 # %% tags=["hide-input"]
-MHZ, FLOP_PER_US = 1980, 66.9e6
-
-
-def chain_us(n):
-    rows_of_panel = n - np.arange(n) // 32 * 32
-    return cycles.to_numpy()[cycles.index.searchsorted(rows_of_panel)].sum() / MHZ
-
-
-floors = pd.DataFrame.from_dict(
-    {
-        f"{count} of {n} × {n}": [chain_us(n), cases.case(count, n).operations / FLOP_PER_US]
-        for count, n in cases.SHAPES
-    },
-    orient="index",
-    columns=["the chain", "the arithmetic"],
-)
+floors = cases.floors(links.table)
 fig, [axes] = figure(1, 2, height=2.4, sharey=True)
 for ax, (name, floor), color in zip(axes, floors.items(), ["accent", "step"], strict=True):
     bars(ax, floor, color, label="µs at the least", better="shorter", scale="floor")
@@ -237,7 +213,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - Nothing here has run on a card. The floor is that of *this* link: one reduction could serve for both sums, at the price of more arithmetic, and an approximate root and reciprocal would be shorter.
+# - The floor is that of *this* link: one reduction could serve for both sums, at the price of more arithmetic, and an approximate root and reciprocal would be shorter.
 # - The model is known to be [too fast for roots and divisions](../tuning/cycles.ipynb), so a real link is likely longer.
 # - It leaves out the updates and the launches, which are on the chain too: the next panel waits for them.
 # - A panel takes a whole SM. So 40 matrices leave most of an H100 idle, and 640 take five waves, each with its own chain.

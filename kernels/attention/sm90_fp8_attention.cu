@@ -172,7 +172,9 @@ extern "C" __global__ void __launch_bounds__(Role::kThreads, Role::kBlocksOnSm)
     smem.queries[group].fetch(p, assigned.head(group), assigned.first_query(group));
   }
   const int thread = threadIdx.x - 128 * kGroups;  // of the producers
-  if (thread >= 0 && thread < 4 * kGroups) smem.ping_pong_barriers[thread].init(1);
+  if (thread == 0) {
+    for (Barrier& barrier : smem.ping_pong_barriers) barrier.init(1);
+  }
   if (thread == 32) smem.keys.init(4 * kGroups);
   if (thread == 64) smem.values.init(4 * kGroups);
   const SequenceMask mask = p.mask.of(assigned.kv_head / p.k.heads);

@@ -1,5 +1,5 @@
 // The layer for many tokens on wgmma: a persistent grid, with a producer warp and two warpgroups
-// that unpack W into the MMA's registers. x has been through reorder_k.cu.
+// that unpack W into the MMA's registers.
 #include "pipeline.cuh"
 #include "prefill.cuh"
 #include "swizzle.cuh"
@@ -7,6 +7,9 @@
 #define WGMMA_WIDTH TOKENS
 #include "wgmma_any_width.cuh"
 
+#ifndef X_IN_PLACE
+#define X_IN_PLACE 0  // if not, x has been through reorder_k.cu
+#endif
 constexpr int kWarps = 8, kThreads = 32 * kWarps + 128, kTiles = kWarps * kWarpTiles;
 
 // The codes and the scales are matrices with a row for each tile of W.
@@ -27,12 +30,29 @@ struct alignas(1024) Stage {
     load_box(codes[1], maps.codes, work.first_tile, 512 * step + 256, full);
     load_box(scales, maps.scales, work.first_tile, sizeof(scales[0]) * step, full);
   }
-  __device__ WarpMma::Weights weights(int tile) const {
-    const int lane = threadIdx.x % 32;
+  __device__ WarpMma::Weights weights(int tile, int lane) const {
     return {codes[lane / 16][tile][lane % 16], scales[tile][lane * WarpMma::kScaleWords / 32]};
   }
 };
 using Stages = Pipeline<Stage, kStages>;
+
+// What a lane needs of one tile's step. If x lies in the caller's order, that is pair t of all four
+// lanes' words, for lane t of each four.
+struct LaneWeights {
+  WarpMma::Weights quad[4];
+
+  __device__ void load(const Stage& stage, int tile) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int t = 0; t < (X_IN_PLACE ? 4 : 1); ++t) {
+      quad[t] = stage.weights(tile, X_IN_PLACE ? lane / 4 * 4 + t : lane);
+    }
+  }
+  __device__ Pairs values(int word) const {
+    if (X_IN_PLACE) return WarpMma::values_across(quad, word, LanesSlot(threadIdx.x % 4));
+    return WarpMma::values_of(quad[0], word);
+  }
+};
 
 struct Shared {
   Stages pipeline;
@@ -41,13 +61,11 @@ struct Shared {
 
 // Half a step: 32 columns, which are two MMAs for each tile.
 __device__ void start_half(float (&acc)[kWarpTiles][kTokens / 2],
-                           const WarpMma::Weights (&w)[kWarpTiles], uint64_t x, int half,
-                           bool add) {
+                           const LaneWeights (&w)[kWarpTiles], uint64_t x, int half, bool add) {
   uint32_t a[kWarpTiles][2][4];
 #pragma unroll
   for (int i = 0; i < kWarpTiles; ++i) {
-    const Pairs upper = WarpMma::values_of(w[i], 2 * half);
-    const Pairs lower = WarpMma::values_of(w[i], 2 * half + 1);
+    const Pairs upper = w[i].values(2 * half), lower = w[i].values(2 * half + 1);
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
       a[i][pair / 2][pair % 2 * 2] = upper.pairs[pair];
@@ -81,9 +99,9 @@ __device__ void consume(const Prefill& p, Shared& smem, int warp) {
     for (int step = 0; step < work.steps; ++step, last = at.stage, at.advance()) {
       smem.pipeline.wait_until_full(at);
       const Stage& stage = smem.pipeline.stages[at.stage];
-      WarpMma::Weights w[kWarpTiles];
+      LaneWeights w[kWarpTiles];
 #pragma unroll
-      for (int i = 0; i < kWarpTiles; ++i) w[i] = stage.weights(warp * kWarpTiles + i);
+      for (int i = 0; i < kWarpTiles; ++i) w[i].load(stage, warp * kWarpTiles + i);
       // One half multiplies while the next is unpacked, into the registers of the half before.
       start_half(acc, w, stage.x.descriptor(), 0, step > 0);
       wgmma_wait<1>();

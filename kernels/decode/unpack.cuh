@@ -16,6 +16,18 @@ __device__ inline uint32_t tiny_pair(uint32_t word, int slot) {
   return moved & 0x81c081c0;
 }
 
+// The same for a slot that differs from lane to lane: four instructions, whichever it is.
+struct LanesSlot {
+  uint32_t shift, mask, factor;
+  __device__ LanesSlot(int slot)
+      : shift(slot < 3 ? 0 : 7),
+        mask(slot < 3 ? ~0u : 0x00d800d8),
+        factor(slot < 3 ? 1 << 3 * slot : 0x821) {}
+  __device__ uint32_t tiny_pair(uint32_t word) const {
+    return (word >> shift & mask) * factor & 0x81c081c0;
+  }
+};
+
 // The way back, for one half.
 __device__ inline uint32_t placed(uint32_t code, int slot) {
   if (slot < 3) return ((code & 8) << 12 | (code & 7) << 6) >> 3 * slot;

@@ -44,17 +44,18 @@ struct Unpacking {
     return inputs;
   }
 
-  // For float16 the values are made 2^100 smaller. A bfloat16 then has, three places to the right,
-  // the bits of a float16 that is 2^12 larger than the value.
   __device__ static Pairs values_of(const Weights& w, int word) {
-    uint32_t multipliers = Format::multipliers(w.scales, word % 2);
-    if constexpr (kHalf) multipliers = bf16x2::mul(multipliers, bf16x2::both(0x1p-100f));
-    Pairs values = unpack(word_of(w.codes, word), bf16x2::spread(multipliers, word / 2));
-    if constexpr (kHalf) {
+    return as_inputs(unpack(word_of(w.codes, word), multipliers_of(w, word)));
+  }
+  // One pair from each of four lanes' weights, in place of four pairs from one lane's.
+  __device__ static Pairs values_across(const Weights (&quad)[4], int word, const LanesSlot& slot) {
+    Pairs values;
 #pragma unroll
-      for (uint32_t& pair : values.pairs) pair = pair * 8 - (pair & 0x80008000) * 7;
+    for (int p = 0; p < 4; ++p) {
+      const uint32_t tiny = slot.tiny_pair(word_of(quad[p].codes, word));
+      values.pairs[p] = bf16x2::mul(tiny, multipliers_of(quad[p], word));
     }
-    return values;
+    return as_inputs(values);
   }
   __device__ static float finish(const Layer&, float sum) { return kHalf ? sum * 0x1p-12f : sum; }
 
@@ -78,4 +79,19 @@ struct Unpacking {
 
  private:
   static constexpr bool kHalf = kIsHalf<T>;
+
+  // For float16 the values are made 2^100 smaller. A bfloat16 then has, three places to the right,
+  // the bits of a float16 that is 2^12 larger than the value.
+  __device__ static uint32_t multipliers_of(const Weights& w, int word) {
+    uint32_t multipliers = Format::multipliers(w.scales, word % 2);
+    if constexpr (kHalf) multipliers = bf16x2::mul(multipliers, bf16x2::both(0x1p-100f));
+    return bf16x2::spread(multipliers, word / 2);
+  }
+  __device__ static Pairs as_inputs(Pairs values) {
+    if constexpr (kHalf) {
+#pragma unroll
+      for (uint32_t& pair : values.pairs) pair = pair * 8 - (pair & 0x80008000) * 7;
+    }
+    return values;
+  }
 };

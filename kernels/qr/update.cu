@@ -31,7 +31,7 @@ __device__ void update(const Batch& batch) {
     for (int i = 0; i < 16; ++i) next_c[i] = in_row[uint32_t(min(left + i, n - 1) * n)];
   };
   // The fetched rows go to shared memory, and the next are on their way while those are used.
-  const auto load_rows = [&](int top) {
+  const auto load_rows = [&](int top, int next) {
     const int row = top + lane;
     __syncthreads();  // all have finished with the rows before
 #pragma unroll
@@ -41,7 +41,7 @@ __device__ void update(const Batch& batch) {
     }
 #pragma unroll
     for (int i = 0; i < 16; ++i) c_smem[i][lane] = next_c[i];
-    fetch_rows(top + 32 < n ? top + 32 : batch.first);
+    fetch_rows(next);
     __syncthreads();
   };
   const auto keep = [&](Accumulators& acc) {
@@ -53,25 +53,29 @@ __device__ void update(const Batch& batch) {
   const auto w = [&](int i, int k) { return w_smem[i][k]; };
 
   Accumulators dots, weights;
+  const int last = (n - 1) / 32 * 32;
   fetch_rows(batch.first);
 #pragma unroll 1
-  for (int top = batch.first; top < n; top += 32) {
-    load_rows(top);
+  for (int top = batch.first; top <= last; top += 32) {
+    load_rows(top, top < last ? top + 32 : top - 32);
     Product::add(dots, c, [&](int row, int k) { return v_smem[k][row]; });
   }
   keep(dots);
   const float* t = batch.t + int64_t(matrix) * kPanel * kPanel;
   Product::add(weights, w, [&](int k, int j) { return t[kPanel * k + j]; });
   keep(weights);
+  // On the way back up, the rows that were read last are the likeliest to be still in L2.
 #pragma unroll 1
-  for (int top = batch.first; top < n; top += 32) {
-    load_rows(top);
+  for (int top = last; top >= batch.first; top -= 32) {
+    if (top < last) load_rows(top, max(top - 32, batch.first));
     Accumulators change;
     Product::add(change, w, [&](int k, int row) { return v_smem[k][row]; });
-    change.for_each([&](int i, int row, float value) {
-      if (top + row < n && left + i < n)
-        a[uint32_t((left + i) * n + top + row)] = c(i, row) - value;
-    });
+    change.for_each([&](int i, int row, float value) { c_smem[i][row] -= value; });
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      if (top + lane < n && left + i < n) a[uint32_t((left + i) * n + top + lane)] = c(i, lane);
+    }
   }
 }
 

@@ -18,6 +18,7 @@ from warpbook.decode.prefill_gpu import ON_MMA_SYNC, Tiling, on_wgmma
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
 L4 = Device("NVIDIA L4", (8, 9), "580.1", 24 << 30, 48 << 20, 0, 58, 99 << 10)
 TILINGS = [ON_MMA_SYNC, *(on_wgmma(*t) for t in [(256, 1), (208, 1), (32, 1), (128, 2), (48, 2)])]
+TILINGS += [on_wgmma(*t, x_in_place=True) for t in [(256, 1), (128, 2), (48, 1)]]
 TYPES = [("mxfp4", "bfloat16"), ("nvfp4", "float16")]
 
 
@@ -62,6 +63,19 @@ def test_a_thread_block_goes_on_to_another_part(multiply, draw, assert_product, 
     x, bias, q = draw("float16", 20, 300), draw("float16", 18), draw("float32", 18, 300)
     q = fp4.quantize(q, "nvfp4")
     assert_product(multiply(Tiling(True, 64, 1, 2), 2, x, q, bias), x, q, bias)
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated("sm_90a")
+@pytest.mark.parametrize(("format", "dtype"), TYPES)
+def test_x_in_place_meets_each_weight_and_takes_no_copy(multiply, draw, format, dtype):
+    """The blocks differ in size, so that a wrong scale shows too."""
+    q = fp4.quantize(draw("float32", 21, 72) * 2.0 ** (np.arange(72, dtype="f4") // 16), format)
+    eye = np.eye(72).astype(draw(dtype).dtype)
+    with watch_launches() as launched:
+        got = multiply(on_wgmma(80, 1, x_in_place=True), 1, eye, q)
+    assert "reorder_k" not in [kernel.name for kernel in launched]
+    np.testing.assert_array_equal(got, multiply(on_wgmma(80, 1), 1, eye, q))
 
 
 @pytest.mark.gpu

@@ -1,7 +1,7 @@
 """Launching the layer's kernels for many tokens, of kernels/decode/prefill.cuh."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,12 +48,16 @@ _MMA_SYNC_STEP_US = 0.5  # on mma.sync, in its one tiling
 
 @dataclass(frozen=True)
 class Tiling:
-    """A thread block has `tokens` rows of x, and each of its warps `warp_tiles` tiles of W."""
+    """A thread block has `tokens` rows of x, and each of its warps `warp_tiles` tiles of W.
+
+    On wgmma, `x_in_place` spares the reordered copy of x, and takes longer to unpack.
+    """
 
     wgmma: bool
     tokens: int
     warp_tiles: int
     stages: int
+    x_in_place: bool = False
 
     @property
     def outputs(self) -> int:
@@ -67,6 +71,7 @@ class Tiling:
         knobs = {"TOKENS": self.tokens, "WARP_TILES": self.warp_tiles, "STAGES": self.stages}
         switches = (*knobs.items(), ("SPLIT_K", int(parts > 1)), *layers.types(format, dtype))
         if self.wgmma:
+            switches += (("X_IN_PLACE", int(self.x_in_place)),)
             return Kernel(Source("decode/sm90_prefill.cu", switches), "hopper_prefill_linear")
         return Kernel(Source("decode/prefill.cu", switches), "prefill_linear")
 
@@ -74,9 +79,10 @@ class Tiling:
 ON_MMA_SYNC = Tiling(False, 64, 2, 3)
 
 
-def on_wgmma(tokens: int, warp_tiles: int) -> Tiling:
+def on_wgmma(tokens: int, warp_tiles: int, x_in_place: bool = False) -> Tiling:
     stage_bytes = 2 * STEP * tokens + 8 * warp_tiles * _TILE_BYTES
-    return Tiling(True, tokens, warp_tiles, min(_SHARED_BYTES // stage_bytes, _MOST_STAGES))
+    stages = min(_SHARED_BYTES // stage_bytes, _MOST_STAGES)
+    return Tiling(True, tokens, warp_tiles, stages, x_in_place)
 
 
 def _tilings(device: Device, m: int, steps: int) -> Iterator[Tiling]:
@@ -123,6 +129,8 @@ def _microseconds(device: Device, tiling: Tiling, parts: int, m: int, n: int, st
 
 def launch(tiling: Tiling, parts: int, w: Weights, x: View, out: View, bias: View | None) -> None:
     """x is (M, K) with aligned rows, and out is (M, N)."""
+    if not maps.can_map(x):
+        tiling = replace(tiling, x_in_place=False)
     device, kernel = find_device(x.device), tiling.kernel(w.format, x.dtype, parts)
     *_, threads, shared_bytes = kernel.shape(device.arch)
     sums = split_k.workspace(out, tiling.tokens, parts)
@@ -136,7 +144,7 @@ def launch(tiling: Tiling, parts: int, w: Weights, x: View, out: View, bias: Vie
     ]
     blocks = parts * tiling.thread_blocks(*out.shape)
     if tiling.wgmma:
-        arguments.insert(0, _maps(tiling, w, reordered(x)))
+        arguments.insert(0, _maps(tiling, w, x if tiling.x_in_place else reordered(x)))
         blocks = min(blocks, device.multiprocessors)
     kernel.launch(blocks, threads, *arguments, shared_bytes=shared_bytes, pdl=True)
     if parts > 1:

@@ -48,11 +48,13 @@ def _case(
         stored = [fp4.quantize(x, "nvfp4", tensor_scale=1) for x in drawn]
         k, v = (fp4.dequantize(x, "bfloat16") for x in stored)
         flips = rng.integers(2, size=(2, distinct, KEY_HEADS, 1, DIM), dtype=np.uint8)
+        flips[0] = 0  # a key's sign would move its channel's median, and so its rounding
         of_keys, of_values = np.broadcast_to(1 - 2.0 * flips, (2, batch, KEY_HEADS, 1, DIM))
 
         @functools.cache
         def attend(answer: str, length: int) -> Any:
-            given = (q, *_as_read(answer, k[:, :length], v[:, :length]), DIM**-0.5)
+            keys, values = _as_read(answer, k[:, :length], v[:, :length])
+            given = (q, keys, values, DIM**-0.5)
             return reference.attention(*given), reference.attention_bound(*given, "bfloat16", True)
 
         answers = {}
@@ -99,9 +101,8 @@ def _ours(name: str, lengths: Sequence[int], paged: bool) -> Contender:
             )
             cache.block_table = table
         k, v = (fp4.dequantize(quantized(*parts[i : i + 2]), "bfloat16") for i in (0, 2))
-        cache.append(
-            *(_for_all(x[:, :, : shape[2]], shape) for x in (k, v)), upload(np.int32(lengths))
-        )
+        k, v = (_for_all(x[:, :, : shape[2]], shape) for x in (k, v))
+        cache.append(k, v, upload(np.array(lengths, np.int32)))
         return [q, cache]
 
     return Contender(name, lambda q, c: [decode.attention(q, c)], answer=name, prepare=prepare)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.gemm import reference
-from warpbook.measure.cases import Answers, Arrays, Case, Contender, Near
+from warpbook.measure.cases import STREAMING, Answers, Arrays, Case, Contender, Near
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16"}
 _INTEGERS = {"s8": 128, "s4": 8}  # from minus this, to one below it
@@ -30,6 +30,13 @@ def gemm_case(
     answers = sorted({contender.answer for contender in contenders})
     make = functools.partial(_make, kind, m, n, k, answers)
     return Case(name, make, contenders, input=words, operations=2 * m * n * k, **options)
+
+
+def layer_case(shape: Sequence[int], contenders: Sequence[Contender], **options: Any) -> Case:
+    """In bfloat16, with any number of rows. Few rows have a tiny output, and stream their B."""
+    m, _, k = shape
+    rotation = {"small_outputs": 16 * m <= k, "rotation": STREAMING if m <= 16 else 2}
+    return gemm_case("bf16", shape, contenders, ceiling=False, **rotation, **options)
 
 
 def with_row_major_b(case: Case) -> Case:

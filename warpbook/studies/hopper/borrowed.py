@@ -6,7 +6,7 @@ from warpbook.gemm import gpu, sm90
 from warpbook.studies.attention.cases import attention_case
 from warpbook.studies.attention.prompts import CHECKED_ROWS, Prompt
 from warpbook.studies.gemm import model_shapes, peers
-from warpbook.studies.gemm.cases import gemm_case, operands, with_row_major_b
+from warpbook.studies.gemm.cases import gemm_case, layer_case, operands, with_row_major_b
 from warpbook.studies.gemm.pictures import rasterization
 from warpbook.studies.gemm.sweeps import show_sweep
 
@@ -17,6 +17,7 @@ __all__ = [
     "attention_case",
     "gemm_case",
     "gpu",
+    "layer_case",
     "model_shapes",
     "numpy_dtype",
     "operands",

@@ -63,5 +63,5 @@ def _case(
         )
 
     contenders = [timed(contender(side, part)) for side in SIDES for part in parts]
-    timing = {"calls": calls, "rounds": rounds}
+    timing: dict[str, Any] = {"calls": calls, "rounds": rounds}
     return Case(name, make, contenders, input="random weights", wall=True, ceiling=False, **timing)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from warpbook.measure import Case, Contender, Near
 from warpbook.studies.qr import checks, cusolver, ladder
 
 SHAPES = [(40, 176), (40, 352), (640, 512), (60, 1024)]  # matrices, and their side
 _DIFFERENT = 4
+_MHZ, _FLOP_PER_US = 1980, 66.9e6  # of an H100, in float32
 
 
 def case(count: int, n: int) -> Case:
@@ -47,3 +49,19 @@ def case(count: int, n: int) -> Case:
         rounds=3,
         operations=count * 4 * n**3 / 3,
     )
+
+
+def floors(links: pd.DataFrame) -> pd.DataFrame:
+    """Each shape's least microseconds. `links` has the cycles of a link, by its panel's rows."""
+    heights = np.array([128, 256, 512, 1024])
+    cycles = links.set_index("rows").cycles.reindex(heights).to_numpy(float)
+
+    def chain_us(n: int) -> float:
+        rows_of_panel = n - np.arange(n) // ladder.PANEL * ladder.PANEL
+        return float(cycles[heights.searchsorted(rows_of_panel)].sum() / _MHZ)
+
+    rows = {
+        f"{count} of {n} × {n}": [chain_us(n), case(count, n).operations / _FLOP_PER_US]
+        for count, n in SHAPES
+    }
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["the chain", "the arithmetic"])

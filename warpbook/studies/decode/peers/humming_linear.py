@@ -23,7 +23,10 @@ def prepare(x: Any, data: Any, scales: Any) -> Sequence[Any]:
     if nvfp4:
         config |= {"group_size": 16, "scale_dtype": "float8e4m3", "scale_2_type": "tensor"}
         tensors["weight_scale_2"] = torch.ones(1)
-    layer = HummingLayer(shape_n=n, shape_k=k, weight_config=config, torch_dtype=torch.bfloat16)
+    padding = {"pad_n_to_multiple": 256, "pad_k_to_multiple": 128}  # its tiles need whole ones
+    layer = HummingLayer(
+        shape_n=n, shape_k=k, weight_config=config, torch_dtype=torch.bfloat16, **padding
+    )
     layer.cuda().load_from_tensors(tensors)
     layer.transform()
     return [x, layer]
