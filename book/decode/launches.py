@@ -159,7 +159,7 @@ source("warpbook/studies/decode/model.py")
 source("kernels/decode/fused_layer.cu")
 
 # %% [markdown]
-# That leaves seven launches. During three of them, which are attention's, memory is nearly idle. So the product before them asks L2 for the weights of the product after.
+# That leaves seven launches, of which three are attention's.
 #
 # ## A loop on the GPU
 #

@@ -183,19 +183,21 @@ def leads(run, name, other):
 for run in runs:
     fig, axes = figure(2, 2, height=2.2, sharey=True)
     for ax, case, size in zip(axes.flat, batches, SIZES, strict=True):
-        ours = TITLES | {"cusolver": PEERS["cusolver"]}
+        ours = {cases.NAMES[r]: title for r, title in TITLES.items()} | {
+            "cusolver": PEERS["cusolver"]
+        }
         run_bars(ax, run, case.name, ours, ["step", "step", "step", "ours", "peer"], scale=size)
         ax.set_title(size)
     show(fig, "A batch's time by the host's clock. Each size has a scale of its own.", source=run)
-    against = {f"× {label}": leads(run, "tensor_cores", peer) for peer, label in PEERS.items()}
+    against = {f"× {label}": leads(run, "warpbook", peer) for peer, label in PEERS.items()}
     table(pd.DataFrame(against, SIZES), "How fast rung 4 is.", source=run, formats=".1f")
 for peer in PEERS:
-    found = leads(runs.book, "tensor_cores", peer)
+    found = leads(runs.book, "warpbook", peer)
     glue(f"over_{peer}", f"{found.min():.0f} to {found.max():.0f}" if found.min() > 0 else np.nan)
 observed(
     "qr-beats-cusolver",
     "At every size, rung 4 is at least 1.5 times as fast as cuSOLVER.",
-    lambda run: leads(run, "tensor_cores", "cusolver").min(),
+    lambda run: leads(run, "warpbook", "cusolver").min(),
     on=runs,
     at_least=1.5,
     unit="× the speed",
@@ -211,7 +213,7 @@ observed(
 observed(
     "tensor-cores-pay-for-large-matrices",
     "From n = 512 on, rung 4 is faster than rung 3, by less than two times.",
-    lambda run: leads(run, "tensor_cores", "look_ahead")[2:].min(),
+    lambda run: leads(run, "warpbook", "look_ahead")[2:].min(),
     on=runs,
     at_least=1.05,
     at_most=2,
@@ -224,7 +226,7 @@ observed(
 # %% tags=["hide-input"]
 links = chapter.results("chain", ["rows", "cycles"])
 floors = cases.floors(links.table).add_prefix("floor of ")
-floors["rung 4"] = [runs.book.us(case.name, "tensor_cores") for case in batches]
+floors["rung 4"] = [runs.book.us(case.name, "warpbook") for case in batches]
 table(floors, "µs. The floors are estimates.", source=[runs.book, links], formats=",.0f")
 observed(
     "qr-stays-above-its-floors",

@@ -36,9 +36,10 @@ __device__ void store_nan(const Layer& layer, int rows, int first_column) {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
     decode_experts(const Layer all, const Routing routing) {
-  // Nothing can be prefetched: which weights to read is what the kernel before is working out.
-  pdl_wait_and_launch_dependents();
   const int across = (all.n + 16 * TILES - 1) / (16 * TILES), index = blockIdx.x / across;
+  // No weight can be prefetched: which to read is what the kernel before is working out.
+  if (!routing.order && threadIdx.x == 0) prefetch_to_l2(routing.choice_of(index));
+  pdl_wait_and_launch_dependents();
   const Segment segment =
       routing.order ? routing.segments[index] : Segment{routing.expert_of(index), index, 1};
   if (segment.count == 0) return;
@@ -53,5 +54,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
   Linear<WarpMma, ROWS, TILES, WARPS, LOADS, false, GatheredRows> linear(layer);
   linear.first_row = 0;
   if (segment.expert == routing.experts) return store_nan(all, layer.m, 16 * linear.first_tile);
+  linear.prefetch_factors();
   linear.run();
 }

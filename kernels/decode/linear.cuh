@@ -99,6 +99,13 @@ struct Linear {
     }
   }
 
+  // The store needs them, and would otherwise wait for memory at the very end.
+  __device__ void prefetch_factors() const {
+    if (threadIdx.x < 16 * kTiles) {
+      prefetch_to_l2(layer.factors + min(16 * first_tile + int(threadIdx.x), layer.n - 1));
+    }
+  }
+
   __device__ void run() const {
     run([&](const Sums& acc) { store(acc); });
   }
@@ -113,9 +120,7 @@ struct Linear {
           WarpMma::prefetch(layer, step_of(i % kTiles, first_step) + i / kTiles);
         }
       }
-      if (threadIdx.x < 16 * kTiles) {
-        prefetch_to_l2(layer.factors + min(16 * first_tile + int(threadIdx.x), layer.n - 1));
-      }
+      prefetch_factors();
       pdl_wait_and_launch_dependents();
     }
     Sums acc = {};

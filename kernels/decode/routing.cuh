@@ -18,11 +18,16 @@ struct Routing {
   int segment_count;  // an upper bound: the last ones can be empty
   int x_by_slot;      // whether each pair has its own row of x, or only each token
 
+  __device__ const void* choice_of(int pair) const {
+    const int64_t at = pair / slots * token_stride + pair % slots * slot_stride;
+    return static_cast<const char*>(chosen) + at * (is_int64 ? 8 : 4);
+  }
+
   // `experts` stands for any number that names none.
   __device__ int expert_of(int pair) const {
-    const int64_t at = pair / slots * token_stride + pair % slots * slot_stride;
+    const void* choice = choice_of(pair);
     const int64_t expert =
-        is_int64 ? static_cast<const int64_t*>(chosen)[at] : static_cast<const int*>(chosen)[at];
+        is_int64 ? *static_cast<const int64_t*>(choice) : *static_cast<const int*>(choice);
     return expert >= 0 && expert < experts ? expert : experts;
   }
 };

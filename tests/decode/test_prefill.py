@@ -130,9 +130,9 @@ def test_decoding_and_small_layers_keep_their_kernel():
 
 
 def test_a_few_tiles_are_split_and_many_are_not():
-    for device, (m, n) in itertools.product([H100, L4], [(64, 1024), (2048, 28672)]):
+    for device, (m, n) in itertools.product([H100, L4], [(128, 1024), (2048, 28672)]):
         tiling, parts = prefill_gpu.choose(device, m, n, 14336)
-        assert (tiling.wgmma, parts > 1) == (device is H100, m == 64)
+        assert (tiling.wgmma, parts > 1) == (device is H100, m == 128)
 
 
 @pytest.mark.compiler

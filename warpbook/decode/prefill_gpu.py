@@ -40,9 +40,11 @@ _TILE_BYTES = 640  # a step of 16 rows of W, with its scales and some room
 # Fitted to an H100's times, on other shapes than those of the sweep. The decode kernel takes 32
 # tokens past so many weights in a microsecond.
 _DECODE_LAUNCH_US, _DECODE_WEIGHTS_PER_US = 3.4, 3.3e6
-_LAUNCHES_US, _TILE_US, _STORE_US = 2.5, 2.0, 3.3  # the last for a full tile
+_LAUNCH_US, _TILE_US, _STORE_US = 1.2, 2.0, 3.3  # the last for a full tile
+_REORDER_US, _REORDER_BYTES_PER_US = 1.3, 5e6
 _STEP_US = 0.61  # a full tile's MMAs
-_UNPACKING_US, _WAITING_US = 0.116, 0.12  # in a step: for each tile of a warp, and once
+_UNPACKING_US = {False: 0.116, True: 0.24}  # for each tile of a warp in a step, by `x_in_place`
+_WAITING_US = 0.12  # once in a step
 _MMA_SYNC_STEP_US = 0.5  # on mma.sync, in its one tiling
 
 
@@ -93,7 +95,7 @@ def _tilings(device: Device, m: int, steps: int) -> Iterator[Tiling]:
     for warp_tiles in (1, 2):
         for tokens in range(32, 256 // warp_tiles + 1, 16):
             if tokens == 32 or ceil_div(m, tokens) < ceil_div(m, tokens - 16):
-                yield on_wgmma(tokens, warp_tiles)
+                yield from (on_wgmma(tokens, warp_tiles, in_place) for in_place in (False, True))
 
 
 def choose(device: Device, m: int, n: int, k: int) -> tuple[Tiling, int] | None:
@@ -119,12 +121,15 @@ def _decoding_microseconds(device: Device, m: int, n: int, k: int) -> float:
 
 def _microseconds(device: Device, tiling: Tiling, parts: int, m: int, n: int, steps: int) -> float:
     share = tiling.tokens * tiling.outputs / rates.FULL_TILE
-    step = _MMA_SYNC_STEP_US
+    step, launches = _MMA_SYNC_STEP_US, _LAUNCH_US
     if tiling.wgmma:
-        step = waves.longer(_STEP_US * share, _UNPACKING_US * tiling.warp_tiles + _WAITING_US)
+        unpacking = _UNPACKING_US[tiling.x_in_place] * tiling.warp_tiles
+        step = waves.longer(_STEP_US * share, unpacking + _WAITING_US)
+        if not tiling.x_in_place:
+            launches += _REORDER_US + 4 * m * steps * STEP / _REORDER_BYTES_PER_US
     tile = ceil_div(steps, parts) * step + _TILE_US + _STORE_US * share
     rounds = ceil_div(parts * tiling.thread_blocks(m, n), device.multiprocessors)
-    return _LAUNCHES_US + rounds * tile + split_k.microseconds(m, n, tiling.tokens, parts)
+    return launches + rounds * tile + split_k.microseconds(m, n, tiling.tokens, parts)
 
 
 def launch(tiling: Tiling, parts: int, w: Weights, x: View, out: View, bias: View | None) -> None:

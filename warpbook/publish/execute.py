@@ -22,6 +22,8 @@ from warpbook.notebook.settings import Settings
 Progress = Callable[[str], None]
 
 _PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# Jupyter picks a kernel's ports before the kernel binds them, so another process can take one.
+_STARTS, _NOT_STARTED = 3, "Kernel died before replying to kernel_info"
 
 
 class BookError(Exception):
@@ -95,9 +97,12 @@ def execute(
         notebook: dict[str, Any] = {"cells": [], "metadata": {}}
         status = None
         try:
-            status = _papermill(
-                work, settings, lambda line: progress(f"{name_of(chapter)}: {line}")
-            )
+            for _ in range(_STARTS):
+                status = _papermill(
+                    work, settings, lambda line: progress(f"{name_of(chapter)}: {line}")
+                )
+                if not status or _NOT_STARTED not in (work / "log").read_text(errors="replace"):
+                    break
         finally:
             with contextlib.suppress(OSError, ValueError):  # killed before or while it saved
                 notebook = json.loads((work / "out.ipynb").read_text("utf-8"))

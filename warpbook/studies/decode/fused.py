@@ -18,8 +18,6 @@ _FUSION = Struct(
     "Fusion",
     stream=POINTER,
     position=POINTER,
-    next=POINTER,
-    next_bytes=np.int32,
     half=np.int32,
     rotated=np.int32,
 )
@@ -36,10 +34,7 @@ def paired_rows(n: int, half: int) -> Any:
 
 
 class FusedStack(Stack):
-    """With `prefetch`, L2 fetches a layer's second matrix while its attention runs."""
-
-    def __init__(self, shape: Shape, context: int, room: int, prefetch: bool = True) -> None:
-        self._prefetch = prefetch
+    def __init__(self, shape: Shape, context: int, room: int) -> None:
         self._halves = {"qkv": shape.dim // 2, "up": shape.inner}
         super().__init__(shape, decode.repack, decode.linear, context, room)
 
@@ -54,17 +49,12 @@ class FusedStack(Stack):
         x = normed(stream)
         for layer, cache in enumerate(self.caches):
             for name in ("qkv", "out", "up", "down"):
-                w, first = self._weights[name][layer], name == "qkv"
-                ahead = self._weights["out"][layer].codes if first and self._prefetch else None
-                arrays = (x, stream, cache.lengths, ahead, w.codes, w.scales, w.factors)
-                how = (
-                    _KERNELS.get(name, "linear_add"),
-                    w.shape,
-                    self._halves.get(name, 8),
-                    rotated,
+                w, kernel = self._weights[name][layer], _KERNELS.get(name, "linear_add")
+                arrays = (x, stream, cache.lengths, w.codes, w.scales, w.factors)
+                x = plans.call(
+                    _fused, arrays, (kernel, w.shape, self._halves.get(name, 8), rotated)
                 )
-                x = plans.call(_fused, arrays, how)
-                x = self._attend(x, cache) if first else x
+                x = self._attend(x, cache) if name == "qkv" else x
         return normed(stream)
 
 
@@ -72,7 +62,6 @@ def _fused(
     x: Any,
     stream: Any,
     position: Any,
-    ahead: Any,
     codes: Any,
     scales: Any,
     factors: Any,
@@ -87,8 +76,6 @@ def _fused(
     fusion = _FUSION(
         stream=View.of(stream),
         position=View.of(position),
-        next=None if ahead is None else View.of(ahead),
-        next_bytes=0 if ahead is None else ahead.nbytes,
         half=half,
         rotated=rotated,
     )

@@ -11,6 +11,7 @@ from warpbook.measure import Case, Contender, Near
 from warpbook.studies.qr import checks, cusolver, ladder
 
 SHAPES = [(40, 176), (40, 352), (640, 512), (60, 1024)]  # matrices, and their side
+NAMES = {rung: rung for rung in ladder.RUNGS} | {"tensor_cores": "warpbook"}  # in recordings
 _DIFFERENT = 4
 _MHZ, _FLOP_PER_US = 1980, 66.9e6  # of an H100, in float32
 
@@ -28,7 +29,7 @@ def case(count: int, n: int) -> Case:
         return [a[picks]], [Near(x[picks], bound, "float32") for x in checks.lapack(a)]
 
     def contender(rung: str) -> Contender:
-        return Contender(rung, lambda a: ladder.geqrf(a, rung))
+        return Contender(NAMES[rung], lambda a: ladder.geqrf(a, rung))
 
     torch = Contender(
         "torch", lambda a: importlib.import_module("torch").geqrf(a), needs=("torch",)
