@@ -50,7 +50,7 @@ diagrams.show(
 # %% [markdown]
 # ## Four ways for the future to get in
 #
-# [The chapter on INT8](int8.ipynb#the-leak) gave the test: change a later token, and compare the earlier outputs' bits. The ladder follows SageAttention3, and we call its recipe *whole-head*, since that is what its pre-pass looks at. It fails in every format.
+# [The chapter on INT8](int8.ipynb#the-leak) gave the test: change a later token, and compare the earlier outputs' bits. The ladder follows SageAttention3, and we call its recipe *whole-head*, since that is what its pre-pass looks at. It fails in both formats.
 
 # %%
 drawn = np.random.default_rng(0).standard_normal((3, 384, 64), np.float32)
@@ -72,7 +72,7 @@ def changed(function, format):
 
 leaks = pd.DataFrame(
     {
-        name: {FORMATS[f]: changed(function, f) for f in FORMATS}
+        name: {FORMATS[f]: changed(function, f) for f in ("nvfp4", "mxfp4")}
         for name, function in RECIPES.items()
     }
 )
@@ -80,15 +80,15 @@ caption = "The share of the outputs of tokens 0 to 299 that change, when token 3
 table(leaks, caption, source=BY_NUMPY, formats=".0%")
 observed(
     "whole-head-statistics-leak",
-    "With statistics from the whole head, over half of the earlier outputs change, in every format.",
+    "With statistics from the whole head, over half of the earlier outputs change, in both formats.",
     leaks["whole-head"].min(),
     at_least=0.5,
     unit="% of them",
 )
 observed(
     "floats-are-causal-to-the-bit",
-    "With this chapter's recipe, none does.",
-    leaks["this chapter"].max(),
+    "With this chapter's recipe, none does, and none in FP8.",
+    max(*leaks["this chapter"], changed(attend, "fp8")),
     equals=0,
 )
 

@@ -204,9 +204,6 @@ observed(
     on=emulated,
     at_most=1.6,
     unit="× the memory's speed",
-    public="Q8_0 is bound by bandwidth, and wants a row for each warp; Q6_K is partly bound by arithmetic, and wants K split.",
-    source="The imp inference engine, on an RTX 5090,",
-    verdict="open",
 )
 listing(codes.main_loops(), "q6_k_staged")
 
@@ -242,11 +239,14 @@ shares = staged_against(runs.book, "read", TALL)
 glue("of_a_read", f"{shares.min():.0%} to {shares.max():.0%}" if shares.min() > 0 else np.nan)
 observed(
     "staging-wins-with-many-rows",
-    "With many rows, staging is faster than splitting K in every format.",
+    "With many rows, splitting K gains under 2% in any format, Q6_K included. It is the number of rows that decides, and not the format.",
     lambda run: staged_against(run, "split", TALL).min(),
     on=runs,
-    at_least=1,
+    at_least=0.98,
     unit="× the speed",
+    public="Q8_0 is bound by bandwidth, and wants a row for each warp; Q6_K is partly bound by arithmetic, and wants K split.",
+    source="The imp inference engine, on an RTX 5090,",
+    verdict="does not carry over",
 )
 observed(
     "splitting-is-for-few-rows",

@@ -112,9 +112,6 @@ observed(
     on=counts,
     at_most=1.03,
     unit="× the sectors",
-    public="scattered experts keep a GEMV at 26 to 38% of memory bandwidth, and part of that is structural.",
-    source="The imp inference engine, on an RTX 5090,",
-    verdict="open",
 )
 
 # %% [markdown]
@@ -173,6 +170,18 @@ observed(
     on=runs,
     at_least=0.6,
     unit="%",
+)
+observed(
+    "experts-pass-half-the-bandwidth",
+    "That is over half of the data sheet's bandwidth, and under 70%. Most of the loss is the short launch's, which the dense layer has too.",
+    lambda run: 8 * 1536 * 2048 * 9 / 16 / run.us(one_token.name, "warpbook") / 3.35e6,
+    on=runs.book,
+    at_least=0.5,
+    at_most=0.7,
+    unit="%",
+    public="scattered experts keep a GEMV at 26 to 38% of memory bandwidth, and part of that is structural.",
+    source="The imp inference engine, on an RTX 5090,",
+    verdict="depends on the code",
 )
 
 # %% [markdown]

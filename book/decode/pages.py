@@ -289,6 +289,7 @@ for run in runs:
     formats = {"ours, µs": ".1f", "its µs": ".1f", "our speed": ".2f", "of a read": ".0%"}
     caption = "One step over the default cache, by batch × heads × key heads × tokens × channels."
     table(pd.DataFrame(rows).T, caption, source=run, formats=formats)
+glue("over_cudnn", runs.book.speedup(plain.name, "warpbook", "cudnn"), ".1f")
 glue("against_flashinfer", runs.book.compared(paged[0].name, "warpbook", "flashinfer fp8"))
 observed(
     "pages-beat-flashinfer",

@@ -2,7 +2,7 @@
 # # The same weights for a prompt
 #
 # [The decode kernel](ladder.ipynb) is built to read weights. A prompt has hundreds of tokens, and is bound by arithmetic instead. Here the same packed weights feed `wgmma` from registers, and each is unpacked once for up to 256 tokens.
-# Over 40 shapes of real layers, `decode.linear` is then {glue:text}`sweep_mean` times as fast as Humming on an H100, and has {glue:text}`sweep_least` of its speed at the least.
+# From 32 to 2,048 tokens, `decode.linear` then has {glue:text}`of_humming` times the speed of Humming on an H100, on four batches.
 #
 # ```{glue} prefill_paths
 # ```
@@ -15,7 +15,7 @@ import numpy as np
 
 from warpbook import decode
 from warpbook.measure import Contender
-from warpbook.notebook import Chapter, diagrams, glue, observed, source
+from warpbook.notebook import Chapter, diagrams, glue, hypothesis, observed, source
 from warpbook.studies.decode import peers, prompts
 from warpbook.studies.decode.borrowed import model_shapes, show_sweep
 from warpbook.studies.decode.cases import product_case, repacked
@@ -105,8 +105,18 @@ observed(
 )
 
 # %% [markdown]
-# TMA cannot do this on the way, since it moves nothing smaller than 16 bytes. So it costs a launch, which reads and writes x once. For 2,048 tokens and a layer of 28672×4096, that is 34 MB beside 481 GFLOP: on a napkin, 2% of the time.
-# Packing the weights in `wgmma`'s order would spare it, but the decode kernel would then need four loads of x for each that it has now.
+# TMA cannot do this on the way, since it moves nothing smaller than 16 bytes. So it costs a launch, which reads and writes x once. On a napkin, that is 4 bytes beside 2N operations, for each value of x. With N = 28,672 it is 2% of the time, but with N = 2,048 a fifth.
+#
+# So there is a second way, which leaves x in place and transposes the weights. Lane t reads the words of all four lanes from shared memory, and takes pair t of each. In the example, lane 1 then has columns 18 and 19 as its pair 2, and those meet places 18 and 19.
+# The price is that the pair's place in its word now differs from lane to lane. It takes four instructions to pick out, where most took two.
+
+# %% tags=["remove-input"]
+source("kernels/decode/unpack.cuh", "LanesSlot")
+source("kernels/decode/sm90_prefill.cu", "LaneWeights")
+
+# %% [markdown]
+# With some 200 tokens in a tile, that hides behind the MMAs, and the library takes this way. With few it does not, but then x is small, and so is its copy.
+# Packing the weights in `wgmma`'s order would spare both, but the decode kernel would then need four loads of x for each that it has now.
 #
 # ## Unpack while the last MMAs run
 #
@@ -166,7 +176,7 @@ source("kernels/decode/prefill.cu")
 # %% [markdown]
 # ## Against Humming
 #
-# We time four batches beside Humming, vLLM's kernel. Then comes a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens. For each shape, the library takes this chapter's kernel or the decode kernel, by an estimate.
+# We time four batches beside Humming, vLLM's kernel, at the best of four settings. For each shape, the library takes this chapter's kernel or the decode kernel, by an estimate.
 
 # %%
 ours = Contender("warpbook", lambda x, w: [decode.linear(x, w)], prepare=repacked)
@@ -175,20 +185,13 @@ batches, cases = (
     [product_case("mxfp4", *shape, [ours, peers.HUMMING_SET]) for shape in shapes]
     for shapes in (BATCHES, sorted(model_shapes.drawn(swept)))
 )
-four, sweep = chapter.measure("prefill", batches), chapter.measure("sweep", cases)
+four = chapter.measure("prefill", batches)
 
 # %% tags=["hide-input"]
-for runs, timed in [(four, batches), (sweep, cases)]:
-    for run in runs:
-        show_sweep(run, timed, "humming", "Humming")
-
-
-def speeds(run):
-    return np.array([run.speedup(case.name, "warpbook", "humming") for case in cases])
-
-
-glue("sweep_mean", np.exp(np.log(speeds(sweep.book)).mean()), ".2f")
-glue("sweep_least", speeds(sweep.book).min(), ".2f")
+for run in four:
+    show_sweep(run, batches, "humming", "Humming")
+speeds = np.array([four.book.speedup(case.name, "warpbook", "humming") for case in batches])
+glue("of_humming", f"{speeds.min():.2f} to {speeds.max():.2f}" if speeds.min() > 0 else np.nan)
 observed(
     "prefill-nears-a-16-bit-gemm",
     "2,048 tokens go through a layer of 28672×4096 at over 550 TFLOP/s.",
@@ -197,13 +200,20 @@ observed(
     at_least=550,
     unit="TFLOP/s",
 )
-observed(
+
+# %% [markdown]
+# Four shapes are few. With a GPU, the next cell times a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens. **The book has no recording of it yet.**
+
+# %%
+if chapter.device:
+    *_, run = chapter.measure("sweep", cases)
+    show_sweep(run, cases, "humming", "Humming")
+
+# %% tags=["hide-input"]
+hypothesis(
     "the-sweep-leads-humming",
-    "Over the sweep, the geometric mean of our speed is at least 1.2 times Humming's.",
-    lambda run: np.exp(np.log(speeds(run)).mean()),
-    on=sweep,
-    at_least=1.2,
-    unit="× the speed",
+    "Over the sweep, the geometric mean of our speed is about 1.2 times Humming's. The lead comes from few tokens: from 64 on, the two are about level, and some shapes lose.",
+    experiment="run `warpbook run decode/prefill`.",
 )
 
 # %% [markdown]

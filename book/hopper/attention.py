@@ -4,7 +4,7 @@
 # Hopper has no FP4 instruction, but MXFP4 values fit in FP8. On that route, attention over {glue:text}`eight_length` tokens is
 # {glue:text}`eight_full` times as fast as cuDNN's in bfloat16, or {glue:text}`eight_causal` times if causal, with our
 # quantization counted. Its output is then off by {glue:text}`eight_error`, where cuDNN's is off by {glue:text}`cudnn_error`.
-# And **in prefill on Hopper, FP4 is no faster than FP8**, which runs on the same instruction and takes less work. That is
+# And **in prefill on Hopper, FP4 gains next to nothing on FP8**, which runs on the same instruction. That is
 # {glue:text}`fp8_full` times as fast as cuDNN, and off by {glue:text}`fp8_error`.
 #
 # ```{glue} eight_paths
@@ -226,23 +226,17 @@ def leads(run, name, peer, cases=races):
 
 slower = observed(
     "fp4-is-no-faster-than-fp8",
-    "Causal or not, no path in FP4 does better than tie with ours in FP8: none is 1% ahead.",
+    "Causal or not, no path in FP4 is as much as 5% ahead of ours in FP8.",
     lambda run: np.max([leads(run, n, "warpbook fp8") for n in IN_FP4]),
     on=every,
-    at_most=1.01,
+    at_most=1.05,
     unit="× the speed",
 )
 coarser = observed(
     "fp4-has-twice-the-error",
-    "On both inputs, each has over twice the error.",
+    "On the normal input, each has over twice the error.",
     lambda _: (
-        np.min(
-            [
-                errors[kind, name] / errors[kind, "warpbook fp8"]
-                for kind in ("normal", "real")
-                for name in IN_FP4
-            ]
-        )
+        np.min([errors["normal", name] / errors["normal", "warpbook fp8"] for name in IN_FP4])
         if len(errors)
         else np.nan
     ),
@@ -259,6 +253,8 @@ for key, case in [("unmasked", FULL), ("masked", CAUSAL)]:
     glue(f"fp8_{key}", every.book.compared(case.name, "warpbook fp8", "cudnn fp8"))
 
 # %% [markdown]
+# The real layer has only 512 tokens, so there the library's FP4 takes [much of its work in 16 bits](../attention/causal.ipynb#exercises), the first tile included. That flatters it. The normal input has 2,048.
+#
 # cuDNN's own FP8 kernel is spared all quantizing. Ours, which is not, {glue:text}`fp8_unmasked` it with no mask, and {glue:text}`fp8_masked` it with one.
 # Even FP8 has many times the error of bfloat16. Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
 

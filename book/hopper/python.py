@@ -2,7 +2,7 @@
 # # TMA from Python: CuTe DSL and Triton
 #
 # The same tile copy and the same small GEMM, written three ways, all compile to the same copy and MMA instructions. CuTe DSL hides the encoding of maps and descriptors, and leaves you every barrier, so its GEMM has
-# {glue:text}`cute_size` instructions where CUDA's has {glue:text}`cuda_size`. Triton hides the barriers too, and builds a pipeline that we did not write, in {glue:text}`triton_size`. All six are emulated, and have no time.
+# {glue:text}`cute_size` instructions where CUDA's has {glue:text}`cuda_size`. Triton hides the barriers too, and builds a pipeline that we did not write, in {glue:text}`triton_size`. On an H100, that pipeline makes it up to {glue:text}`triton_lead` times as fast.
 #
 # ```{glue} who_decides
 # ```
@@ -198,6 +198,15 @@ TASKS = {
 for run in runs:
     times = {WAYS[way]: {TASKS[c]: run.us(c, way) for c in TASKS} for way in ("cuda", "triton")}
     table(pd.DataFrame(times), "µs. Lower is better.", source=run, formats=".1f")
+glue("triton_lead", runs.book.speedup(few.name, "triton", "cuda"), ".1f")
+observed(
+    "many-blocks-hide-the-waits",
+    "With many thread blocks, and in the copy, the two are within 5% of each other.",
+    lambda run: np.max([abs(run.speedup(c.name, "triton", "cuda") - 1) for c in (copy, many)]),
+    on=runs,
+    at_most=0.05,
+    unit="% apart",
+)
 observed(
     "the-shortest-source-is-fastest",
     "With few thread blocks and a long K, Triton's GEMM is over 1.5 times as fast as the one in CUDA.",
@@ -241,6 +250,6 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - None has run on a card. The emulator was given its own tensor maps, so the host side of each, which encodes the real ones, is not tested.
+# - CuTe DSL's two kernels are emulated only, with the emulator's own tensor maps. So their host side is not tested.
 # - CuTe DSL was compiled for fixed sizes, and the other two take N and K as arguments.
 # - The listings are recordings, so this page needs neither package. To make them again, install `nvidia-cutlass-dsl` and `triton`, delete `data/results/hopper/three_ways.csv`, and run `warpbook record --no-timings hopper`.

@@ -3,7 +3,7 @@
 #
 # One call puts the book's linear layer, attention and cache into a Hugging Face model. On SmolLM2-360M the weights cause most of the damage:
 # a KL divergence of {glue:text}`weights_kl` alone, and {glue:text}`all_kl` with the other two. They also bring nearly all of the saving, until the context is long.
-# On an H100, a converted model with the shapes of Llama 3 8B writes tokens {glue:text}`step_lead` times as fast as in bfloat16, and reads a long prompt at {glue:text}`prompt_share` of the speed.
+# On an H100, a converted model with the shapes of Llama 3 8B writes tokens {glue:text}`step_lead` times as fast as in bfloat16, in {glue:text}`memory_share` of the memory.
 #
 # ```{glue} by_part
 # ```
@@ -26,6 +26,7 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
+    hypothesis,
     observed,
     show,
     source,
@@ -293,7 +294,7 @@ book_step, book_prompt = (case.name for case in timing.cases())
 recording = chapter.measured("whole").book
 step_lead = recording.speedup(book_step, "warpbook", "transformers")
 glue("step_lead", step_lead, ".1f")
-glue("prompt_share", recording.speedup(book_prompt, "warpbook", "transformers"), ".0%")
+glue("memory_share", stored[1] / stored[0], ".0%")
 observed(
     "a-converted-model-decodes-faster",
     "The converted 8B model writes tokens at least twice as fast.",
@@ -303,18 +304,25 @@ observed(
     unit="× the speed",
 )
 observed(
-    "a-prompt-gains-nothing",
-    "It reads a long prompt at between 75% and 100% of the speed.",
-    lambda run: run.speedup(book_prompt, "warpbook", "transformers"),
+    "projections-follow-their-bytes",
+    "Its projections alone are over three times as fast.",
+    lambda run: run.speedup(book_step, *(timing.contender(s, "projections") for s in timing.SIDES)),
     on=recording,
-    at_least=0.75,
-    at_most=1,
-    unit="% of the speed",
+    at_least=3,
+    unit="× the speed",
 )
 
 # %% [markdown]
 # The projections shrink almost as their bytes do. The other two parts do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing them by hand](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
-# A prompt is bound by arithmetic, which is in 16 bits on both sides, and ours has the weights to unpack as well.
+#
+# **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic, which is in 16 bits on both sides, and we have the weights to unpack as well. The recording has PyTorch 2.11. By transformers' own source, a compiled model then builds its causal mask as an array, and so its attention cannot skip the hidden half.
+
+# %% tags=["hide-input"]
+hypothesis(
+    "a-prompt-gains-nothing",
+    "With a PyTorch under which the peer needs no mask, the two read a long prompt about equally fast.",
+    experiment="run `warpbook run model/whole` with PyTorch 2.14 or later.",
+)
 
 # %% [markdown]
 # ## Quality against memory and speed

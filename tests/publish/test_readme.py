@@ -27,11 +27,6 @@ def results(name):
     return read_figures(paths.data_dir() / f"results/{name}.csv", "results")
 
 
-def error_of(contender):
-    errors = results("hopper/accuracy").set_index("contender")["error"][contender]
-    return f"with an error of {errors.min():.0%} to {errors.max():.0%}"
-
-
 def test_quantization():
     run = recorded("quantization/ladder")
     f32, bf16 = (f"mxfp4 {kind} 8192x8192" for kind in ("f32", "bf16"))
@@ -45,25 +40,22 @@ def test_quantization():
 
 
 def test_attention_in_fp4():
-    run = recorded("attention/peers")
-    shares = [run.speedup(f"nvfp4 2x16x8192x128{m}", "portable", "flash2") for m in ("", " causal")]
-    words = "{:.0%} of the speed of FlashAttention-2 at 8,192 tokens, or {:.0%} if causal"
-    assert f"{words.format(*shares)}, {error_of('nvfp4')}" in README
+    share = recorded("hopper/paths").speedup("mxfp4 fp8-p 2x16x8192x128", "nvfp4", "flash2")
+    assert f"{share:.0%} of the speed of FlashAttention-2 at 8,192 tokens" in README
 
 
-def test_attention_in_eight_bits():
-    run, shapes = (
-        recorded("hopper/final"),
-        ["2x16x8192x128", "2x16x8192x128 causal", "8x32x1024x128 causal"],
-    )
-    fp8, mxfp4 = (
-        [f"{run.speedup(f'mxfp4 fp8-p {shape}', name, 'cudnn'):.2f}" for shape in shapes]
-        for name in ("warpbook fp8", "warpbook")
-    )
-    words = f"FP8 is {fp8[0]} times as fast as cuDNN in bfloat16, or {fp8[1]} if causal"
-    assert f"{words}, {error_of('warpbook fp8')}" in README
-    assert f"{mxfp4[0]} times as fast, or {mxfp4[1]} if causal, {error_of('warpbook')}" in README
-    assert f"they have {fp8[2]} and {mxfp4[2]} of its speed" in README
+def test_attention_on_wgmma():
+    def speed(case, peer):
+        return f"{recorded('hopper/lengths').speedup(f'{case}x128 causal', 'warpbook', peer):.2f}"
+
+    long, middle = (speed(f"fp8 1x32x8x{tokens}", "flash3") for tokens in (8192, 2048))
+    against = "times as fast as FlashAttention-3 at 8,192 tokens"
+    assert f"{long} {against}, and {middle} at 2,048" in README
+    assert f"At 512 it has {speed('fp8 4x32x8x512', 'cudnn')} of the speed of cuDNN" in README
+    assert f"`wgmma` it is {speed('int8 1x32x8x8192', 'flash3')} {against}" in README
+    errors = results("hopper/accuracy").set_index("contender")["error"]
+    ours, theirs = errors["warpbook fp8"], errors[["cudnn", "flash3"]].max()
+    assert f"is {ours.min():.0%} to {ours.max():.0%}, where theirs is {theirs:.1%}" in README
 
 
 def test_attention_in_int8():
@@ -72,18 +64,15 @@ def test_attention_in_int8():
         run.speedup(f"int8 {shape}x128{' causal' * (n > 0)}", "mma", "flash2")
         for n, shape in enumerate(shapes)
     )
-    assert f"{long:.2f} times as fast as FlashAttention-2 at 8,192" in README
+    assert f"{long:.2f} times as fast as FlashAttention-2 there" in README
     assert f"{middle:.2f} of its speed at 1,024 and {short:.2f} at 256" in README
-    assert (
-        f"{run.speedup('int8 2x16x8192x128', 'mma', 'cudnn'):.2f} of the speed of cuDNN" in README
-    )
     kl = results("attention/formats").groupby("recipe")["kl"].mean()["int8"]
-    assert f"SmolLM2-135M is {kl:.4f}" in README
+    assert f"Its KL divergence is {kl:.4f}" in README
 
 
 def test_the_divergence_of_attention_in_floats():
     kl = results("attention/formats").groupby("recipe")["kl"].mean()
-    assert f"`mma.sync`. Its KL divergence is {kl['fp8']:.3f}" in README
+    assert f"SmolLM2-135M is {kl['fp8']:.3f}" in README
     long = results("attention/formats_long").groupby("recipe")["kl"].mean()["nvfp4"]
     assert f"is {kl['nvfp4']:.3f} on 512 tokens, and {long:.3f} on 2,048" in README
 
@@ -98,19 +87,24 @@ def test_gemm_by_wgmma():
     run = recorded("hopper/peers")
     (verdict,) = {run.compared(c, "warpbook", "cublas") for c in run.table.index.unique("case")}
     assert f"it {verdict} cuBLAS in floats and in INT8" in README
-    assert f"smaller sizes it has {span(recorded('hopper/sizes'), 'cublas', '')}" in README
+    sweep = recorded("hopper/sweep")
+    speeds = [sweep.speedup(c, "warpbook", "cublas") for c in sweep.table.index.unique("case")]
+    mean = f"{np.exp(np.log(speeds).mean()):.2f} times its speed in the geometric mean"
+    assert f"{len(speeds)} shapes of real layers it has {mean}, and {min(speeds):.2f}" in README
 
 
 def test_decode():
-    layers, cache = recorded("decode/peers"), recorded("decode/cache")
+    layers, cache = recorded("decode/peers"), recorded("decode/pages")
     assert f"layer at {layers.speedup('nvfp4 1x28672x8192', 'warpbook', 'read'):.0%} of" in README
     assert f"{span(layers, 'humming', ' 1x', 1)} times as fast as Humming" in README
     step = cache.speedup("kv nvfp4 8x32x8x32768x128", "warpbook", "cudnn")
     assert f"{step:.1f} times as fast as cuDNN's" in README
-    perplexity = by_recipe(Figures("", "", True, results("decode/cache")))["perplexity"]
-    assert "perplexity from {exact:.1f} to {NVFP4:.1f}".format(**perplexity) in README
+    paged = cache.speedup("kv paged nvfp4 8x32x8x32768x128", "warpbook", "flashinfer fp8")
+    assert f"{paged:.1f} times as fast as FlashInfer's" in README
+    assert f"has {span(recorded('decode/prefill'), 'humming', '')} times its speed" in README
+    exact = by_recipe(Figures("", "", True, results("decode/cache")))["perplexity"]["exact"]
     default = results("decode/defaults").query("recipe == 'default' and change == 'none'")
-    assert f"brings that perplexity to {np.exp(default['loss'].mean()):.1f}" in README
+    assert f"perplexity from {exact:.1f} to {np.exp(default['loss'].mean()):.1f}" in README
 
 
 def test_a_whole_model():
@@ -119,3 +113,5 @@ def test_a_whole_model():
     assert "from {nothing:.0f} MB to {all:.0f}".format(**size) in README
     words = "from {nothing:.2f} to {all:.2f}, or to {all, with GPTQ:.2f} with GPTQ"
     assert words.format(**perplexity) in README
+    lead = recorded("model/whole").speedup("llama-8b 1x1024", "warpbook", "transformers")
+    assert f"writes {lead:.1f} times as fast" in README
