@@ -353,7 +353,7 @@ glue("within", (worst <= 0.01).sum() or np.nan, ".0f")
 # All three counts are the profiler's exactly in {glue:text}`identical` cases, and within 1% in {glue:text}`within`. The rest are of three kinds.
 #
 # **A loop that retries.** An atomic add on `half` is a loop round a compare-and-swap, which goes on until no other thread got in between. How many trips
-# that takes depends on timing, so the card has no one answer. The same goes for a wait on an mbarrier.
+# that takes depends on timing, so the card has no one answer. The same goes for a wait on an mbarrier. Those kernels' wavefronts differ most, since the emulator counts none for TMA and `wgmma`.
 #
 # **A copy that names `P0`.** Here the profiler is wrong. One of our pattern kernels makes 192 copies with `@P0 LDGSTS`, most of them with all
 # 32 lanes. Apart from those it loads 192 rows of a table, which are 16 sectors each, stores 4 sectors of output, and fills shared memory in 256 wavefronts.
@@ -389,8 +389,8 @@ hypothesis(
 )
 
 # %% [markdown]
-# **A rule that we have not found.** One ordinary case is off by over 1%. It is a GEMM at the edge of its matrix, where some lanes of a `cp.async`
-# read and the others fill with zeros. Three of the pattern kernels, whose copies conflict at both ends, are off by about 3%. They name `P0` too, but there we suspect our rule.
+# **A rule that we have not found.** Two ordinary cases are off by over 1%. One is a GEMM at the edge of its matrix, where some lanes of a `cp.async`
+# read and the others fill with zeros. The other is attention in FP8. Three of the pattern kernels, whose copies conflict at both ends, are off by about 3%. They name `P0` too, but there we suspect our rule.
 
 # %% tags=["hide-input"]
 ordinary = hopper[~odd]
