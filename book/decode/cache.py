@@ -180,7 +180,7 @@ diagrams.show(
     ],
     "The lane that holds each probability, before and after movmatrix. Lane 14's are colored.",
 )
-source("kernels/decode/attend.cuh", "transposed")
+source("kernels/include/mma.cuh", "transposed")
 
 # %% [markdown]
 # The softmax is [the online one](../attention/flash.ipynb). A probability is 2 to the power of `score - row_max`, and whenever `row_max` rises, the lane must shrink its 32 accumulators to match.

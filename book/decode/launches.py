@@ -398,6 +398,7 @@ shares = {
     f"the whole model, {name}": rate(runs.book, kernel, "graph") * floor_us["MXFP4"] / 1e6
     for kernel, name in [("fp4 unfused", "unfused"), ("fp4", "fused")]
 }
+glue("model_of_sheet", shares["the whole model, fused"], ".0%")
 caption = "How fast the weights go by, as a share of the 3,350 GB/s of the H100's data sheet."
 table(pd.DataFrame({"share": shares}), caption, source=[ladder, runs.book], formats=".0%")
 observed(

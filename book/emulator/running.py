@@ -389,8 +389,8 @@ hypothesis(
 )
 
 # %% [markdown]
-# **A rule that we have not found.** Two ordinary cases are off by over 1%. One is a GEMM at the edge of its matrix, where some lanes of a `cp.async`
-# read and the others fill with zeros. The other is attention in FP8. Three of the pattern kernels, whose copies conflict at both ends, are off by about 3%. They name `P0` too, but there we suspect our rule.
+# **A rule that we have not found.** One ordinary case is off by over 1%. It is a GEMM at the edge of its matrix, where some lanes of a `cp.async`
+# read and the others fill with zeros. Three of the pattern kernels, whose copies conflict at both ends, are off by about 3%. They name `P0` too, but there we suspect our rule.
 
 # %% tags=["hide-input"]
 ordinary = hopper[~odd]

@@ -250,12 +250,12 @@ inferred(
     rests_on=[slower, coarser],
 )
 for key, case in [("unmasked", FULL), ("masked", CAUSAL)]:
-    glue(f"fp8_{key}", every.book.compared(case.name, "warpbook fp8", "cudnn fp8"))
+    glue(f"fp8_{key}", every.book.speedup(case.name, "warpbook fp8", "cudnn fp8"), ".0%")
 
 # %% [markdown]
 # The real layer has only 512 tokens, so there the library's FP4 takes [much of its work in 16 bits](../attention/causal.ipynb#exercises), the first tile included. That flatters it. The normal input has 2,048.
 #
-# cuDNN's own FP8 kernel is spared all quantizing. Ours, which is not, {glue:text}`fp8_unmasked` it with no mask, and {glue:text}`fp8_masked` it with one.
+# cuDNN's own FP8 kernel is spared all quantizing. Ours, which is not, has {glue:text}`fp8_unmasked` of its speed with no mask, and {glue:text}`fp8_masked` with one.
 # Even FP8 has many times the error of bfloat16. Four bits save bytes, and prefill is not short of bytes. [Decoding](../decode/cache.ipynb) is, and there they pay.
 
 # %% tags=["hide-input"]

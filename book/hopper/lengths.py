@@ -108,7 +108,7 @@ for file in ("sm90_blocks.cuh", "sm90_fp8_stages.cuh", "sm90_fp8_attention.cu"):
 # We time the public function from bfloat16, with its pre-pass, against cuDNN and FlashAttention-3 in bfloat16. The heads are those of Llama 3 8B. Short prompts come in batches, so that there are 2,048 tokens in all.
 # A second table changes one thing at a time, at a length that is a multiple of no tile.
 #
-# A reference for 32,768 tokens would take hours. So up to {glue:text}`checked` rows of each head, spread from the first to the last, are held against it. The others must be written, and lie within the range of V.
+# The reference's time grows with the square of the length. So up to {glue:text}`checked` rows of each head, spread from the first to the last, are held against it. The others must be written, and lie within the range of V.
 
 # %%
 LENGTHS = [1 << n for n in range(8, longest.bit_length())]
@@ -203,7 +203,7 @@ for prompt, peer in [(BY_LENGTH[1], "cudnn"), (BY_LENGTH[3], "flash3"), (BY_LENG
 #
 # ## INT8 is bound by its softmax
 #
-# [INT8](../attention/int8.ipynb) has a fifth of FP8's error, since V and the probabilities keep 16 bits. Its tensor cores have three quarters of the work of a 16-bit kernel, so we might hope for a third more speed.
+# [INT8](../attention/int8.ipynb) has [a fifth to a half](attention.ipynb#every-path) of FP8's error, since V and the probabilities keep 16 bits. Its tensor cores have three quarters of the work of a 16-bit kernel, so we might hope for a third more speed.
 #
 # Its tiles have only 64 keys, which leaves registers for a trick of FlashAttention-3. A warpgroup starts two GEMMs at once: the next tile's scores, and the last tile's product with V. It waits only for the first, and takes its softmax while the second runs.
 

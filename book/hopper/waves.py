@@ -91,7 +91,7 @@ diagrams.show(
             for rows in (128, 136)
         },
         unit="rows of A",
-        ticks=range(0, 897, 128),
+        ticks=range(0, 769, 128),
     ),
     "777 rows in tiles of two heights. Gray rows are multiplied for nothing.",
 )

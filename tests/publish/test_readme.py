@@ -52,7 +52,10 @@ def test_attention_on_wgmma():
     against = "times as fast as FlashAttention-3 at 8,192 tokens"
     assert f"{long} {against}, and {middle} at 2,048" in README
     assert f"At 512 it has {speed('fp8 4x32x8x512', 'cudnn')} of the speed of cuDNN" in README
-    assert f"`wgmma` it is {speed('int8 1x32x8x8192', 'flash3')} {against}" in README
+    in_int8 = recorded("hopper/lengths").compared(
+        "int8 1x32x8x8192x128 causal", "warpbook", "flash3"
+    )
+    assert f"`wgmma` it {in_int8} FlashAttention-3 at 8,192" in README
     errors = results("hopper/accuracy").set_index("contender")["error"]
     ours, theirs = errors["warpbook fp8"], errors[["cudnn", "flash3"]].max()
     assert f"is {ours.min():.0%} to {ours.max():.0%}, where theirs is {theirs:.1%}" in README
