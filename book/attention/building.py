@@ -62,9 +62,8 @@ BF16, IMP = numpy_dtype("bfloat16"), "The imp inference engine, on an RTX 5090,"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# Attention multiplies queries by keys (S = Q·Kᵀ), turns each row of those scores into probabilities P with a
-# softmax, and multiplies the probabilities by values (P·V). A fused kernel never stores S. It takes 64 keys
-# at a time, and keeps a running maximum and a running sum for each row.
+# The loop is [FlashAttention's](flash.ipynb): for 64 keys at a time, the scores S = Q·Kᵀ, an online softmax
+# that turns them into probabilities P, and then P·V. Now both GEMMs are in FP4.
 #
 # With 128 channels and k64, that is about one MMA for each score that a lane holds. The compiler
 # [spaces those MMAs](forms.ipynb) about 16 cycles apart, and a warp's scheduler issues one instruction a
@@ -76,7 +75,7 @@ BF16, IMP = numpy_dtype("bfloat16"), "The imp inference engine, on an RTX 5090,"
 #
 # It follows SageAttention3 ([arXiv 2505.11594](https://arxiv.org/abs/2505.11594)). A **pre-pass**
 # quantizes Q, K and V once. First it *smooths* them: it subtracts the mean of all keys, which the
-# softmax does not notice, and the mean of each 128 queries, which it does. That mean times each key is
+# softmax [does not notice](int8.ipynb#outlier-channels), and the mean of each 128 queries, which it does. That mean times each key is
 # a *correction*, computed on 16-bit tensor cores, and the first GEMM's accumulators start from it.
 #
 # Those means, and the tensor scales, are taken over all tokens. Under a causal mask that lets later tokens move earlier outputs, so a model should not use this kernel as it is. We first make its loop fast, and
@@ -96,7 +95,7 @@ source("kernels/attention/packed_tiles.cuh", "row_of")
 
 # %% [markdown]
 # So no score ever leaves its lane. Probabilities are scaled in **two levels**: each row's largest is raised to
-# the top of the format's range, and then each block gets its own scale. [The next chapter](accuracy.ipynb)
+# the top of the format's range (448 × 6 = 2688 in NVFP4), and then each block gets its own scale. [The next chapter](accuracy.ipynb)
 # measures what each of these ideas is worth. One tile of keys is then:
 
 # %% tags=["remove-input"]
@@ -328,8 +327,8 @@ show_step("ldmatrix", ["LDS", "LDSM"])
 # %% [markdown]
 # ## Step 5: padded rows
 #
-# Shared memory has 32 banks, each one word wide, and serves one word from each in a wavefront. Our rows
-# are 8 words long, so rows 0 and 4 lie in the same banks, and every `ldmatrix` takes twice the wavefronts
+# Our rows are 8 words long, so rows 0 and 4 lie in
+# [the same banks](../basics/memory.ipynb), and every `ldmatrix` takes twice the wavefronts
 # that it should. The usual cure is to pad the rows, here to 12 words. Only the addresses change.
 
 # %% tags=["remove-input"]
@@ -469,8 +468,8 @@ observed(
 # ## Step 10: rescale only when needed
 #
 # The other `FMUL`s scale the whole output down, in case a row's maximum has risen. The more tiles
-# have passed, the likelier it is that none has, and the factor is exactly one. A vote lets the warp skip them, with the same
-# result to the bit. Here `to_tile` is always 1: it is there for [the library's kernel](causal.ipynb), which has this same loop.
+# have passed, the likelier it is that none has, and the factor is exactly one. A vote lets the warp skip them. Unlike [lazy rescaling](flash.ipynb), it allows no slack, since the largest probability is already at the top of the format's range. So the
+# result is the same to the bit. Here `to_tile` is always 1: it is there for [the library's kernel](causal.ipynb), which has this same loop.
 
 # %% tags=["remove-input"]
 source("kernels/attention/online_softmax.cuh", "update_row_max")

@@ -194,7 +194,7 @@ observed(
 # logit = row_max + log2(row_sum / 2688) + lost
 # ```
 #
-# The 2688 is what [the largest probability was scaled to](building.ipynb#step-3-nvfp4). *Lost* is q · μ, which centering the keys took from each logit, and which the exact keys still have. Say that `row_max` is 3, `row_sum` is 4 × 2688, and lost is 1.5. The keys in FP4 then count as one with a logit of 3 + 2 + 1.5 = 6.5.
+# The 2688 is what [the largest probability was scaled to](building.ipynb#the-design). *Lost* is q · μ, which centering the keys took from each logit, and which the exact keys still have. Say that `row_max` is 3, `row_sum` is 4 × 2688, and lost is 1.5. The keys in FP4 then count as one with a logit of 3 + 2 + 1.5 = 6.5.
 # An exact key with a logit of 5.5 gets half of their weight.
 #
 # From that one key on, [FlashAttention's loop](flash.ipynb) takes the exact tiles.
@@ -293,7 +293,7 @@ observed(
 #
 # ## The kernels, emulated
 #
-# The same rule serves [Hopper's kernel in FP8](../hopper/attention.ipynb). There a tile has 128 keys and a block 64 queries. With `format="fp8"` the first tile is quantized too, since eight bits are enough for it.
+# The same rule serves [Hopper's kernel in FP8](../hopper/attention.ipynb). There a tile has 128 keys, and the rule holds for each warpgroup's 64 queries. With `format="fp8"` the first tile is quantized too, since eight bits are enough for it.
 # We executed each kernel's machine code through the public function, on a head of SmolLM2 and on random input with 128 and 256 channels. A second head differed from token 300 on.
 
 # %% tags=["hide-input"]

@@ -181,7 +181,7 @@ observed(
 )
 
 # %% [markdown]
-# The first row is the usual recipe, which the next chapters build in FP4, and [then mend](causal.ipynb). INT8 takes its statistics from the first 64 keys, and leaves those in 16 bits. A query that sees only a part of that tile then uses no statistics at all. Any other query has the
+# The first row is the usual recipe, which [a later chapter](building.ipynb) builds in FP4, and [another mends](causal.ipynb). INT8 takes its statistics from the first 64 keys, and leaves those in 16 bits. A query that sees only a part of that tile then uses no statistics at all. Any other query has the
 # whole tile in its past. It helps accuracy too, since models put much of their attention on the first token.
 #
 # One seam remains. The first tile's scores still hold q · μ, and the later ones have lost it. So after the first tile, the kernel lowers `row_max` by that amount.
@@ -333,7 +333,7 @@ hypothesis(
 #
 # ## The same on `wgmma`
 #
-# On an H100, `mma.sync` reaches only two thirds of the tensor cores' rate, and cuDNN uses `wgmma`. So here is the kernel again, from the parts of [the Hopper GEMM](../hopper/pipeline.ipynb). A producer warp fetches whole tiles, and three warpgroups take 64 queries each, or two at 256 channels.
+# On an H100, `mma.sync` reaches [under two thirds](forms.ipynb#how-fast-each-one-issues) of the tensor cores' rate, and cuDNN uses `wgmma`. So here is the kernel again, from the parts of [the Hopper GEMM](../hopper/pipeline.ipynb). A producer warp fetches whole tiles, and three warpgroups take 64 queries each, or two at 256 channels.
 # The softmax is the same code, since a warp's share of a `wgmma` lies in its lanes as that of `mma.sync` does. The operands change:
 #
 # | Operand | On `mma.sync` | On `wgmma` |

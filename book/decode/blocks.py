@@ -208,9 +208,9 @@ observed(
 listing(codes.main_loops(), "q6_k_staged")
 
 # %% [markdown]
-# So the estimate agrees about the limits. Q6_K spends five or more shifts and logical operations on each `IDP`, and those all go to the ALU pipe, which takes a warp every second cycle. Its many loads from shared memory, with their bank conflicts, keep that pipe as busy. A loop that needs most of a pipe reaches the memory's speed only if its waits overlap almost perfectly.
+# So the estimate agrees about the limits. Q6_K spends five or more shifts and logical operations on each `IDP`, and those all go to the ALU pipe, which takes a warp every second cycle. Its many loads from shared memory, with their bank conflicts, keep the load/store pipe as busy. A loop that needs most of a pipe reaches the memory's speed only if its waits overlap almost perfectly.
 #
-# Splitting K cannot remove any of that work. The table shows that it adds some, for the sums at the end. What it gives is more warps, and so a smaller last wave.
+# Splitting K cannot remove any of that work. The table shows that it adds some, for the sums at the end. What it gives is more warps, and so a smaller [last wave](../hopper/waves.ipynb#count-the-waves).
 
 # %% [markdown]
 # So we predict that staging is the fastest way for a tall matrix, and that splitting K pays only when there are few rows. The cell rounds the rows up to an even number, and the columns to whole chunks.

@@ -183,8 +183,8 @@ diagrams.show(
 source("kernels/include/mma.cuh", "transposed")
 
 # %% [markdown]
-# The softmax is [the online one](../attention/flash.ipynb). A probability is 2 to the power of `score - row_max`, and whenever `row_max` rises, the lane must shrink its 32 accumulators to match.
-# But any `row_max` gives the right answer, so long as nothing overflows. So we raise it only when a score passes it by more than 8. With `row_max` at 3, a score of 9 simply gets a probability of 64. A score of 12
+# The softmax is [the online one](../attention/flash.ipynb#the-online-softmax). A probability is 2 to the power of `score - row_max`, and whenever `row_max` rises, the lane must shrink its 32 accumulators to match.
+# So we [rescale lazily](../attention/flash.ipynb), and raise it only when a score passes it by more than 8. With `row_max` at 3, a score of 9 simply gets a probability of 64. A score of 12
 # makes the warp take the branch, and multiply its sums by 2⁻⁹. Most tiles skip that.
 
 # %% tags=["remove-input"]

@@ -499,7 +499,7 @@ observed(
 # - The knobs were tuned on the H100. The block-scaled instruction is emulated for SM120 and SM121, and has no time.
 # - The compiler gives the first two rungs different numbers of registers, and orders their loads differently. A
 #   difference in their times need not come from the table alone.
-# - K is split only within a thread block. A layer with fewer than 16 rows for each SM leaves some SMs idle.
+# - This kernel splits K only within a thread block. A layer with fewer than 16 rows for each SM leaves some SMs idle.
 # - The model is small, and its weights are rounded with no calibration.
 
 # %% tags=["remove-input"]

@@ -331,8 +331,8 @@ glue(
 )
 
 # %% [markdown]
-# Launched eagerly, the last rung ties with bfloat16, and loses a little to the first rung, whose call has less to check. Only the fused model gains, since it has fewer launches.
-# The other three times are alike for two different reasons. In bfloat16 the GPU needs about as long for a token as the host does, so the graph
+# Launched eagerly through 32 layers, the last rung ties with bfloat16, and loses a little to the first rung, whose call has less to check. Only the fused model gains, since it has fewer launches.
+# The three unfused models are alike for two different reasons. In bfloat16 the GPU needs about as long for a token as the host does, so the graph
 # has little to remove. In FP4 the GPU finishes early and waits for the next launch, and a planned call is still too slow to feed it.
 # A host that needed under {glue:text}`fast_enough` µs for each launch would keep up with the graph. PyTorch's own calls, in the
 # first table, are slower than that too.

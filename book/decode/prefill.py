@@ -115,7 +115,7 @@ source("kernels/decode/unpack.cuh", "LanesSlot")
 source("kernels/decode/sm90_prefill.cu", "LaneWeights")
 
 # %% [markdown]
-# With some 200 tokens in a tile, that hides behind the MMAs, and the library takes this way. With few it does not, but then x is small, and so is its copy.
+# With some 200 tokens in a tile, most of that hides behind the MMAs. With few it does not, but then x is small, and so is its copy. The library estimates both ways, and takes the quicker: x stays in place for many tokens through a narrow layer. The four batches that we time below all take the copy.
 # Packing the weights in `wgmma`'s order would spare both, but the decode kernel would then need four loads of x for each that it has now.
 #
 # ## Unpack while the last MMAs run
@@ -234,4 +234,4 @@ observed(
 #
 # - Only the kernel on `wgmma` is timed here. Other cards choose theirs by the H100's rates.
 # - The epilogue does not overlap the next tile's MMAs, and no cluster shares x.
-# - [A mixture of experts](experts.ipynb) does not use them.
+# - [A mixture of experts](experts.ipynb) does not use this chapter's kernels.

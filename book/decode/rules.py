@@ -176,7 +176,7 @@ glue("waits_roomy", each_shown(waits, trip).iloc[-1], ".0f")
 # %% [markdown]
 # ## Do 48 registers give full occupancy?
 #
-# *Occupancy* is the share of an SM's room for warps that a kernel can fill. An SM has 65,536 registers, a quarter
+# [Occupancy](../basics/occupancy.ipynb) is the share of an SM's room for warps that a kernel can fill. An SM has 65,536 registers, a quarter
 # for each scheduler, and hands them out in eights. It has room for 64 warps on an H100, and 48 on an RTX 5090.
 
 

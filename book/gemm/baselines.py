@@ -351,4 +351,4 @@ hypothesis(
 #
 # - CUTLASS has `wgmma` kernels too, which we did not build. We took the ones that an L4 can run.
 # - The roofs are measured on operands of −1, 0 and 1, in short launches. Real data draws more power.
-# - Nothing here splits K over thread blocks, so a long K with few rows and few columns leaves most of the card idle.
+# - A long K with few rows and few columns gives too few thread blocks to fill the card. The library then [splits K over thread blocks](../hopper/waves.ipynb#split-k-is-a-taller-gemm), which this chapter does not cover.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # A ladder to a good kernel: tiles
 #
-# The same tensor-core instruction, fed better, runs {glue:text}`gain` times as fast on an H100 as the kernel of [a recent paper](sweep.ipynb). Most of that
+# The same tensor-core instruction, fed better, runs {glue:text}`gain` times as fast on an H100 as the kernel of [the L4 paper](sweep.ipynb). Most of that
 # comes from one idea: bring each value close once, and use it many times. This chapter builds that kernel, [the next](feeding.ipynb) keeps it fed, and
 # [the third](kernel.ipynb) shows it whole. All three build on [fragments and `ldmatrix`](../basics/fragments.ipynb).
 #
@@ -64,7 +64,7 @@ diagrams.show(
 # The problem is C = A × Bᵀ, on squares. A has M rows of K values and B has N rows of K values, so `C[m][n]` is the dot product of two rows. FP16 inputs are summed in FP32, and
 # C is rounded to FP16 at the end. INT8 inputs give INT32.
 #
-# That paper, on NVIDIA's L4 card, compares CUDA's two ways to a tensor core, inline PTX and the C++ interface WMMA. But its kernels [leave the tensor cores idle](audit.ipynb) nearly all
+# That paper compares inline PTX with the C++ interface WMMA. But its kernels [leave the tensor cores idle](audit.ipynb) nearly all
 # the time. Does its answer hold in a kernel that one would ship?
 #
 # Start on a napkin. For one step of 16 along K, a tile of `m × n` sums needs `m + n` rows of 32 bytes, and does `2 × 16 × m × n` operations. That is
