@@ -140,7 +140,7 @@ observed(
 # > 132 SMs × 4 schedulers × 32 lanes × 2 operations × 1.98 GHz = 67 TFLOP/s in FP32.
 #
 # *Tensor cores* multiply small matrices, and are far faster. In FP16, a loop of nothing but [their fastest instruction](../hopper/wgmma.ipynb) measures {glue:text}`tensor_roof` TFLOP/s.
-# The older one in the table reaches two thirds of that.
+# The older one in the table does two thirds as much in a cycle.
 #
 # **Memory.** The data sheet says 3.35 TB/s. A kernel that only reads gets {glue:text}`bandwidth` TB/s. The book calls that kernel `read`, and
 # times it beside every kernel that mostly moves data.

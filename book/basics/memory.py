@@ -46,7 +46,7 @@ diagrams.show(
 #
 # The best case is 32 neighboring floats: 128 bytes, in 4 sectors. Such an access is called *coalesced*. Now let lane `l` load `x[2 * l]`. Lanes 0 to 3 have
 # the addresses 0, 8, 16 and 24, all in sector 0. Lane 4 starts sector 1. That makes 8 sectors, and half of their bytes are not wanted. From a
-# stride of 8 floats on, each lane has a sector to itself, and it can get no worse.
+# stride of 8 floats on, each lane has a sector to itself, and the count can get no higher.
 #
 # To test the rule, run one warp in [the emulator](../emulator/running.ipynb), whose counts are those of NVIDIA's profiler. In machine code, a load from
 # global memory is called `LDG`, and one from shared memory `LDS`.
@@ -296,4 +296,4 @@ observed(
 # ## Limits
 #
 # The counts are emulated, and the timed kernels do nothing but load. In a real kernel, a count matters only when that memory is what it waits for. Atomics and
-# `cp.async` have [rules of their own](../emulator/running.ipynb#where-the-counts-differ).
+# `cp.async`, a copy from global to shared memory, have [rules of their own](../emulator/running.ipynb#where-the-counts-differ).

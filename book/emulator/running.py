@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Running SASS without a GPU
 #
-# This book is about cards that we do not have: the L4, and the SM120 of an RTX 5090. So it executes their machine code on the CPU,
+# Parts of this book are about cards that we do not have: the L4, the B200, and the SM120 of an RTX 5090. So it executes their machine code on the CPU,
 # in an *emulator* of about six thousand lines of Python. Of {glue:text}`cases` kernels and random programs that we also ran on an H100,
 # {glue:text}`same` give that card's very bits, and the rest differ only by the error of its approximate functions.
 #
@@ -114,11 +114,11 @@ observed(
 # | Count | One of them is |
 # |---|---|
 # | instructions | one instruction, issued for one warp, however many of its lanes take part |
-# | sectors | 32 aligned bytes of global memory that a warp's access asks for |
+# | [sectors](../basics/memory.ipynb#global-memory-sectors) | 32 aligned bytes of global memory that a warp's access asks for |
 # | wavefronts | one pass over the 32 banks of shared memory, each of which gives one word of 4 bytes |
 #
-# Work the plain kernel by hand. Word `w` of shared memory lies in bank `w % 32`. Warp 0 stores words 0 to 31, one in each bank: one wavefront.
-# It then loads `tile[lane][0]`, which is words 0, 32, 64 and so on. All of those lie in bank 0, so the load takes 32 wavefronts. That is a *bank conflict*.
+# Work the plain kernel by hand. Warp 0 stores words 0 to 31, one in each bank: one wavefront.
+# It then loads `tile[lane][0]`, which is words 0, 32, 64 and so on. All of those lie in bank 0, so the load takes 32 wavefronts. That is a [bank conflict](../basics/memory.ipynb#shared-memory-banks).
 # The trace below opens at that load.
 
 # %% tags=["hide-input"]
@@ -213,7 +213,7 @@ source("warpbook/emulator/tensor_cores.py", "adder", "_add")
 #
 # NVIDIA does not document what SASS does. So every opcode here is a hypothesis, and we test them against a real card, in two ways.
 #
-# The first is the book's own kernels, at small sizes and on seeded inputs: those of the library, Hopper's included, and most of the studies', but none that needs a sparse MMA or a clock. The second is
+# The first is the book's own kernels, at small sizes and on seeded inputs: most of the library's and the studies', Hopper's included, but none that needs a sparse MMA or a clock. The second is
 # *random programs*. A generator strings together some 330 operations of CUDA, with loops, calls, atomics and shared memory, and feeds them
 # edge values such as NaN, subnormals and ties. The compiler then fuses those into instructions that no one would think to write. A line of such a program:
 #
@@ -291,7 +291,7 @@ observed(
 )
 
 # %% [markdown]
-# The second check is worth having. Blackwell can load 32 bytes at once, into two groups of four registers, and we first read those groups in the wrong order.
+# Emulating the other targets is worth the trouble. Blackwell can load 32 bytes at once, into two groups of four registers, and we first read those groups in the wrong order.
 # No H100 could have shown that. The same kernel for sm_120a gave another answer, and so it came out.
 #
 # The one program that still differs shows a difference between *compilers*. It widens `__mul24(x, x)` to 64 bits. For Hopper, CUDA 13.0 extends the sign
@@ -353,7 +353,7 @@ glue("within", (worst <= 0.01).sum() or np.nan, ".0f")
 # All three counts are the profiler's exactly in {glue:text}`identical` cases, and within 1% in {glue:text}`within`. The rest are of three kinds.
 #
 # **A loop that retries.** An atomic add on `half` is a loop round a compare-and-swap, which goes on until no other thread got in between. How many trips
-# that takes depends on timing, so the card has no one answer. The same goes for a wait on an mbarrier. Those kernels' wavefronts differ most, since the emulator counts none for TMA and `wgmma`.
+# that takes depends on timing, so the card has no one answer. The same goes for a wait on an [mbarrier](../hopper/tma.ipynb#the-mbarrier). Those kernels' wavefronts differ most, since the emulator counts none for TMA and `wgmma`.
 #
 # **A copy that names `P0`.** Here the profiler is wrong. One of our pattern kernels makes 192 copies with `@P0 LDGSTS`, most of them with all
 # 32 lanes. Apart from those it loads 192 rows of a table, which are 16 sectors each, stores 4 sectors of output, and fills shared memory in 256 wavefronts.
@@ -449,7 +449,7 @@ hypothesis(
 # %% [markdown]
 # ## Asynchronous hardware
 #
-# TMA, `wgmma` and `tcgen05` work while the warp that asked goes on. The typical mistake is a missing wait, which on a card gives a wrong number now and then. To find it every time, the emulator does not rely on the order in which it happens to run things.
+# [TMA](../hopper/tma.ipynb), [`wgmma`](../hopper/wgmma.ipynb) and [`tcgen05`](../blackwell/tmem.ipynb), the copy engine and the MMAs of later studies, work while the warp that asked goes on. The typical mistake is a missing wait, which on a card gives a wrong number now and then. To find it every time, the emulator does not rely on the order in which it happens to run things.
 #
 # It does the work at once, and *stamps* the bytes with a number. Each warp has a *vector clock*: for every copy engine, queue of MMAs and other warp, the number up to which it knows that work to be done. A wait raises the clock, and an arrival at a barrier passes
 # it on. To touch bytes whose stamp is beyond one's clock is an error. Follow one stage of [a pipeline](../hopper/pipeline.ipynb):
@@ -464,7 +464,7 @@ hypothesis(
 #
 # Leave out any of the three waits, and the next access finds a stamp that it does not know. A wait with the wrong parity either learns too little, or never ends and is reported as a deadlock.
 #
-# Hopper's units are [proved as the rest is](#how-it-was-proved): the row "Hopper" has the library's GEMMs, prompt kernel and attention, on TMA, mbarriers, clusters and `wgmma`. **`tcgen05` has not been compared bit for bit with a card.** Through `wgmma` and `tcgen05.mma`, the emulator gives the recorded dot products of the H100 in all five types, and those of the B200 in
+# Hopper's units are [proved as the rest is](#how-it-was-proved): the row "Hopper" has the library's GEMMs, prompt kernel and attention, on TMA, mbarriers, clusters and `wgmma`. **No kernel on `tcgen05` has been compared bit for bit with a card.** Through `wgmma` and `tcgen05.mma`, the emulator gives the recorded dot products of the H100 in all five types, and those of the B200 in
 # FP16, BF16 and TF32. And Triton's kernels above are right. These have no such anchor, and follow the PTX manual or MMA-Sim alone:
 #
 # - The rounding of `tcgen05` in FP8 and with block scales. For the B200's other types, we take `tcgen05` to round as its recorded tensor cores do.

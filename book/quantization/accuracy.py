@@ -37,7 +37,7 @@ chapter = Chapter("quantization")
 # %% [markdown]
 # ## The question, and a prediction
 #
-# [The first chapter](format.ipynb) ranked the scale rules on normal data: `even`, then `floor` and
+# [The chapter on the format](format.ipynb) ranked the scale rules on normal data: `even`, then `floor` and
 # `rceil`, and `ceil` far behind. Trained weights are close to normal within a block, so we expect the
 # same order there. Activations have outliers, which stretch the grid of their block, so they should
 # fare worse in MXFP4, and gain most from NVFP4's smaller blocks.

@@ -274,6 +274,6 @@ inferred(
 # %% [markdown]
 # ## Limits
 #
-# Normal data has no outliers to speak of, and real tensors do: [the third chapter](accuracy.ipynb)
+# Normal data has no outliers to speak of, and real tensors do: [the chapter on accuracy](accuracy.ipynb)
 # measures those. The edge cases (NaN, zeros, rows that are no whole number of blocks) are in the
 # [API guide](../guide/fp4.md). [The next chapter](ladder.ipynb) makes all this fast.

@@ -3,7 +3,7 @@
 #
 # On an H100, `fp4.quantize` moves its bytes at {glue:text}`f32_of_read` of the speed of a kernel
 # that only reads them, from float32, and at {glue:text}`bf16_of_read` from bfloat16. Wide loads and
-# rounding without branches get it there, and a Triton kernel that is given the same two ideas comes
+# rounding without branches get it there, and a kernel in [Triton](../hopper/python.ipynb), a Python language for GPUs, that is given the same two ideas comes
 # very close.
 #
 # ```{glue} ladder_lanes

@@ -188,7 +188,7 @@ glue("audits_forward_loop", kernels.loc["forward", "main"], ",.0f")
 # %% [markdown]
 # ## flash-attn: attention, forward and backward
 #
-# These are FlashAttention-2's kernels for float16 heads of 128, with no mask, as conda-forge builds
+# These are [FlashAttention](../attention/flash.ipynb)-2's kernels for float16 heads of 128, with no mask, as conda-forge builds
 # them for the H100. In the forward kernel, four warps hold 128 queries. Each trip takes 64 more keys:
 # it multiplies them by the queries, turns the scores into weights with one exponential each, and
 # multiplies the weights by the values. The backward kernel holds 128 keys instead, walks along the
@@ -233,7 +233,7 @@ seen(
 # The backward kernel adds its share of the queries' gradient to global memory one float at a time
 # (`REDG`), and works out an address for almost every one (`LEA`). Both kernels use `mma.sync`, the
 # instruction of the A100 for which they were written; the project has a separate FlashAttention-3
-# for Hopper's `wgmma`.
+# for Hopper's [`wgmma`](../hopper/wgmma.ipynb).
 
 # %% tags=["hide-input"]
 seen(
@@ -269,7 +269,7 @@ hypothesis(
 # ## CUTLASS: a Hopper GEMM
 #
 # This is the float16 kernel that CUTLASS's builder makes for a 128×256 tile, with its cooperative
-# schedule. Its warps have different jobs. One asks the *tensor memory accelerator* (TMA) to copy tiles
+# schedule. Its warps have different jobs. One asks the *tensor memory accelerator* ([TMA](../hopper/tma.ipynb)) to copy tiles
 # into shared memory, and the others multiply. A trip of their loop waits on a barrier in shared memory
 # (`SYNCS`) until a tile has come, starts the MMAs, and hands the tile before it back.
 
@@ -331,7 +331,7 @@ inferred(
 # %% [markdown]
 # ## FlashInfer: one step of decode
 #
-# A step of decode has one new query for each head, and reads the whole cache of keys and values.
+# A step of decode, in which a language model writes one token, has one new query for each head, and reads the whole cache of keys and values.
 # This is FlashInfer's kernel for a paged float16 cache that does without tensor cores. Sixteen
 # threads share a key. Each widens its eight values (`HADD2`) and multiplies them (`FFMA`), and a
 # [butterfly of shuffles](reductions.ipynb) joins their sums. We compare the kernel for one query
@@ -446,7 +446,7 @@ seen(
 # %% [markdown]
 # ## llama.cpp: MXFP4 weights
 #
-# llama.cpp multiplies weights just as its GGUF files hold them. For MXFP4 that is blocks of 17 bytes: a
+# llama.cpp multiplies weights just as its [GGUF files](../decode/blocks.ipynb) hold them. For [MXFP4](../quantization/format.ipynb) that is blocks of 17 bytes: a
 # scale, and 32 codes. We read its two kernels for SM120. For one token, `mul_mat_vec_q` turns codes into
 # 8-bit integers and takes dot products (`IDP`). For a prompt, `mul_mat_q` stages tiles in shared memory
 # and uses the [FP4 tensor cores](tensor.ipynb) (`OMMA`).
@@ -483,7 +483,7 @@ seen(
 # %% [markdown]
 # **What could be better.** A block of 17 bytes is aligned to nothing, so both kernels load their
 # weights [a byte at a time](vectors.ipynb) and put the words together again. That is the price of
-# using the file as it is, with no second layout to keep up; [our decode
+# using the file as it is, with no second layout to keep up; [our FP4 decode
 # kernels](../decode/ladder.ipynb) repack the weights once instead. In the loop for a prompt, each
 # `OMMA` also starts from zero, and four `FADD`s add its result to the sums, which the instruction
 # could do itself. That loop also spills a little.

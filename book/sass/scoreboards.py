@@ -110,7 +110,7 @@ observed(
 # Speed depends on how many loads are in flight at once. The next kernel looks as if it had four.
 # But `y` might overlap `x`, so the compiler may not move a load above the store before it.
 #
-# To see what that does, we ask Nsight Compute. It looks at the warps at regular intervals, and
+# To see what that does, we ask Nsight Compute, NVIDIA's profiler. It looks at the warps at regular intervals, and
 # notes the instruction at which each one stands. The red bars on the sm_90a tab are those *stall
 # samples*.
 
@@ -215,7 +215,7 @@ glue("together_gain", runs.book.speedup(CASE, "together", "in turn"), ".2f")
 # ```{glue} scoreboards_times
 # ```
 #
-# The gain is far less than four times, because other warps run while one waits. They hide most of
+# The gain is far less than four times, because [other warps run](../basics/occupancy.ipynb) while one waits. They hide most of
 # the wait, but not all.
 
 # %% [markdown]

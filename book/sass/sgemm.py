@@ -1,7 +1,7 @@
 # %% [markdown]
 # # SGEMM: fewer loads for each multiply
 #
-# The first matrix product that anyone writes loads twice for each `FFMA`, and with tiles in shared
+# SGEMM is a matrix product in float32. The first one that anyone writes loads twice for each `FFMA`, and with tiles in shared
 # memory it still loads more than once. With tiles in *registers*, {glue:text}`sgemm_share` of the
 # loop is `FFMA`, and on an H100 the kernel is {glue:text}`sgemm_gain` times as fast as the first.
 #
@@ -188,7 +188,7 @@ glue("sgemm_share", shares["FFMA"]["register tiles"], ".0%")
 #
 # We predict a small gain from shared tiles and a large one from register tiles. The peer is cuBLAS,
 # through PyTorch, in true float32. Every contender is held against NumPy in float64, with a bound
-# that TF32 would not meet.
+# that TF32, the tensor cores' float32 with 10 bits of mantissa, would not meet.
 
 
 # %% tags=["hide-input"]

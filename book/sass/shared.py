@@ -79,7 +79,7 @@ observed(
 )
 
 # %% [markdown]
-# Shared memory has 32 *banks*, each of which serves one word of 4 bytes at a time. Neighboring words lie in neighboring banks.
+# Neighboring words lie in neighboring [banks](../basics/memory.ipynb#shared-memory-banks).
 # Step through the block's last warp to see both accesses use every bank once. At `LDS` the lanes have moved along by one, and
 # lane 31 has wrapped round to the start of the tile.
 

@@ -44,8 +44,8 @@ KING = "SASS King (Florian Mattana, for SM120)"
 # %% [markdown]
 # ## The question, and a prediction
 #
-# An SM has 65,536 registers for all its threads, so a kernel that uses fewer can have more warps in
-# flight. `__launch_bounds__`, `__maxnreg__` and `-maxrregcount` all set a cap. Here 32 sums live
+# An SM has 65,536 registers for all its threads, so a kernel that uses fewer can have [more warps in
+# flight](../basics/occupancy.ipynb#occupancy). `__launch_bounds__`, `__maxnreg__` and `-maxrregcount` all set a cap. Here 32 sums live
 # through a loop. Under a cap of 64 they fit. Under 24 we predict that about ten do not, and that
 # each costs a load and a store on every trip.
 

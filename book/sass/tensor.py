@@ -53,7 +53,7 @@ listing(codes, "tensor_f16")
 #
 # ## One change: the type
 #
-# Each step down in stored width doubles K, so that the registers stay the same. FP4 can be stored a
+# Each step down in stored width doubles K, so that the registers stay the same. [FP4](../quantization/format.ipynb), a float of four bits, can be stored a
 # value to a byte or packed, and *scaled* forms also take a power of two for each block of 32. A
 # *sparse* A has two zeros in every four values, which are not stored, and doubles K again.
 
@@ -173,14 +173,14 @@ show(fig, "A kernel of one mma.sync.", source=having, key="tensor_counts")
 glue("tensor_conversions", codes["sm_90a"].count("tensor_e4m3", "F2FP"), ".0f")
 
 # %% [markdown]
-# The H100 and the B200 both have FP8 tensor cores, but behind newer instructions: `wgmma` and
-# `tcgen05`. The signs of this emulation are more MMAs than you wrote, in a wider type, with
+# The H100 and the B200 both have FP8 tensor cores, but behind newer instructions: [`wgmma`](../hopper/wgmma.ipynb) and
+# [`tcgen05`](../blackwell/tmem.ipynb). The signs of this emulation are more MMAs than you wrote, in a wider type, with
 # conversions before them.
 #
 # ## Feeding them
 #
-# A lane needs values from several rows of a tile. `ldmatrix` takes the address of one row from each
-# lane, and deals the values out as `mma.sync` wants them. `cp.async` brings the tile to shared
+# [`ldmatrix`](../basics/fragments.ipynb#ldmatrix) deals a tile in shared memory out to the lanes, as
+# `mma.sync` wants it. `cp.async` brings the tile to shared
 # memory without passing through registers.
 
 # %% tags=["hide-input"]
@@ -300,7 +300,7 @@ sass_diff(codes, "tensor_chain", "tensor_apart")
 #
 # SASS King's claim about `.reuse`, in the exercise, was made for sm_120a under a later compiler
 # than ours, and for another kernel; a flag like this can change with either, and [does change with
-# the compiler](compilers.ipynb). `QMMA` and `OMMA` are compiled only: the first needs an sm_89 or
+# the compiler](compilers.ipynb). `QMMA` and `OMMA` have run on no card of ours, only in [the emulator](../emulator/running.ipynb): the first needs an sm_89 or
 # an sm_120 card, and the second an sm_120.
 #
 # The timings are for the H100; the other architectures are compiled and read. To see what [your

@@ -95,6 +95,7 @@ listing(codes, "trips_break")
 # %% [markdown]
 # Two new instructions frame the loop. `BSSY` notes which threads are together before they can part,
 # and `BSYNC` holds the early ones until the rest arrive, so that the store is one instruction for
+# all of them again.
 
 # %% tags=["remove-input"]
 leaves = np.array([8, 2, 8, 5, 1, 8])
@@ -107,7 +108,7 @@ diagrams.show(
 )
 
 # %% [markdown]
-# all of them again. Between those two, the tabs disagree: up to sm_90a the loop is still written
+# Between `BSSY` and `BSYNC`, the tabs disagree: up to sm_90a the loop is still written
 # out, with a compare and a branch after each step but the last, while for Blackwell the compiler
 # keeps it as a loop.
 

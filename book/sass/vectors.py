@@ -85,7 +85,7 @@ observed(
 )
 
 # %% [markdown]
-# What does that cost? Memory is served in *sectors* of 32 bytes. Step through the four loads: each asks for all of the warp's 16
+# What does that cost? Memory is served in [sectors](../basics/memory.ipynb#global-memory-sectors) of 32 bytes. Step through the four loads: each asks for all of the warp's 16
 # sectors, and uses two words of every eight.
 
 # %% tags=["hide-input"]
@@ -239,7 +239,7 @@ glue("vectors_one", runs.book.speedup(case.name, "float4", "one float") - 1, ".0
 # %% [markdown]
 # On the H100, one float to a thread takes {glue:text}`vectors_one` longer than a `float4`. But four
 # narrow loads, strided or side by side, are as good as one wide one. What the memory needs is
-# enough bytes in flight, and it does not care how many instructions asked for them. Going on to 32
+# enough [bytes in flight](../basics/occupancy.ipynb), and it does not care how many instructions asked for them. Going on to 32
 # bytes a thread, which is two loads here, gains nothing.
 
 # %% [markdown]

@@ -191,7 +191,7 @@ inferred(
 # %% [markdown]
 # The hypothesis holds, with one correction: three registers need not take two cycles, since a bank can work ahead for the next instruction.
 #
-# That explains Horner's rule above. In `FFMA R4, R3, R57, R37` all three sources are odd. One warp waits four cycles for each result anyway, and never notices. Four warps do: the odd bank must give 18 registers in a trip, and 4 × 18 is 72 cycles.
+# That explains Horner's rule above. In `FFMA R3, R4, R57, R37` two sources are odd, as in all eight of the loop's `FFMA`s. The `FMUL` and the `ISETP` have one odd source each. One warp waits four cycles for each result anyway, and never notices. Four warps do: the odd bank must give 18 registers in a trip, and 4 × 18 is 72 cycles.
 #
 # ## The proof
 #

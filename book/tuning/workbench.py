@@ -87,7 +87,7 @@ def is_right(kernel):
 
 
 # %% [markdown]
-# Then the napkin. There are 2²⁸ terms and only 2 MB of data, so memory is no limit. Each term needs one exponential, and an H100's [special-function pipes](cycles.ipynb) make 16 in a cycle on each of 132 SMs. At 1.98 GHz
+# Then the napkin. There are 2²⁸ terms and only 2 MB of data, so memory is no limit. Each term needs one exponential, and an H100's [special-function pipes](cycles.ipynb#pipes) make 16 in a cycle on each of 132 SMs. At 1.98 GHz
 # that is **64 µs**. When we get near it, we stop.
 #
 # ## Round 1: read what the compiler made
@@ -97,7 +97,7 @@ if compiles:
     display(compiled("first").audit(block=256))
 
 # %% [markdown]
-# The audit finds float64 in a kernel that has no `double`. The cause is the literal `0.5`, which is a double, and widens the whole expression, `exp` included. Write `0.5f` and `expf`.
+# [The audit](../guide/audit.md) looks through a listing for known faults. It finds float64 in a kernel that has no `double`. The cause is the literal `0.5`, which is a double, and widens the whole expression, `exp` included. Write `0.5f` and `expf`.
 #
 # ## Round 2: move the division out
 #
@@ -109,7 +109,7 @@ if compiles:
     print(compiled("float").diff(compiled("scaled"), block=256))
 
 # %% [markdown]
-# The diff says that the change did what we meant, and nothing else: the division's `FCHK`, calls and branches are gone. In a notebook, leave out `print` to get both listings side by side.
+# The diff says that the change did what we meant, and nothing else: the division's `FCHK`, calls and branches are gone from the loop. In a notebook, leave out `print` to get both listings side by side.
 #
 # ## Round 3: ask what limits it now
 #
