@@ -75,7 +75,7 @@ observed(
 
 # %% [markdown]
 # The rest is [the recipe that keeps a row blind to later tokens](../attention/causal.ipynb). A pre-pass centers and balances K, rounds K and V to MXFP4, and stores them as E4M3. The kernel does the same for its own queries.
-# Each tile of 128 keys, and each query, has a unit that puts its largest value near the top of E4M3's range, so no block can be too large. A block below about 1/5,000 of
+# Each tile of 128 keys, and each query, has a [unit](../attention/causal.ipynb#a-unit-for-each-tile) that puts its largest value near the top of E4M3's range, so no block can be too large. A block below about 1/5,000 of
 # that value may be too small: a *misfit*. Its values are rounded again, to the nearest that E4M3 has, which moves
 # them by at most 2⁻¹⁶ of the largest. `attention.count_misfits` says whether your tensors have any.
 
@@ -98,6 +98,13 @@ observed(
 #
 # Producer warps stream tiles of 128 keys through [pipelines](pipeline.ipynb), one for K and one for V. Each warpgroup has 64 queries, and does the first
 # GEMM, the softmax and the second GEMM in turn. So overlap has to come from *other* warpgroups.
+#
+# The pre-pass has laid each tile out as shared memory will hold it, swizzle included. So TMA needs no tensor map: `cp.async.bulk` copies a plain run of bytes. Four things in the code follow from FP8:
+#
+# - **V is stored transposed**, since `wgmma` [transposes only 16-bit values](layouts.ipynb#limits). Eight rows of ones follow its channels, so the second GEMM is 136 wide, and also sums the probabilities.
+# - **P stays in registers**, [as the second GEMM's A](../decode/prefill.ipynb#weights-are-a). The first GEMM gives lane 0 the columns 0, 1, 8 and 9, and the second wants keys 0 to 3 from it. So those keys are stored in those rows, [as in FP4](../attention/building.ipynb#the-design).
+# - **Each tile's P·V starts from zero**, since an FP8 MMA keeps only 14 bits of its sums. `rows.add` rescales the output so far and adds the tile's, in one `FFMA` for each value.
+# - **A swizzled row holds 128 channels.** A wider head is cut into *panels* of that width. Here there is one.
 
 # %% tags=["remove-input"]
 source("kernels/attention/sm90_fp8_attention.cu", "Consumer")
@@ -105,7 +112,7 @@ source("kernels/attention/sm90_fp8_attention.cu", "Consumer")
 # %% [markdown]
 # Three warpgroups fit in an SM's registers, so each scheduler has three warps. Left alone, though, they fall into step. All three ask for exponentials at once and share that unit, so all three finish together. Then they all ask for the tensor cores, while the first unit idles.
 #
-# The cure is called *ping-pong*. Each warp has an [mbarrier](pipeline.ipynb), and waits on it before its exponentials. When it is half-way through them, it arrives at the barrier of the next warp on its scheduler. Warp 0 so wakes warp 4, which wakes warp 8, which wakes warp 0 for its next tile.
+# The cure is called *ping-pong*. Each warp has an [mbarrier](tma.ipynb#the-mbarrier), and waits on it before its exponentials. When it is half-way through them, it arrives at the barrier of the next warp on its scheduler. Warp 0 so wakes warp 4, which wakes warp 8, which wakes warp 0 for its next tile. Warps 0 to 3 first wait with parity 1, which [passes at once](pipeline.ipynb).
 
 # %% tags=["remove-input"]
 diagrams.show(
@@ -180,7 +187,7 @@ observed(
 )
 
 # %% [markdown]
-# With turns, the kernel {glue:text}`turns_gain` the one without. The two units have equal loads, as predicted, and neither is full. A warp also has maxima to find, probabilities to round and sums
+# Most of the gain is the third warpgroup's. With turns, the kernel {glue:text}`turns_gain` the one without. The two units have equal loads, as predicted, and neither is full. A warp also has maxima to find, probabilities to round and sums
 # to rescale, and three warps on a scheduler are too few to hide all that. Within one warpgroup, starting the next GEMM
 # early would need a second set of scores, for which there are no registers.
 #
@@ -302,4 +309,4 @@ glue("eight_length", length, ",")
 #   about twice a typical output, which catches only gross faults. The errors in the table, and tests on inputs whose sums are exact, cover
 #   the rest.
 # - The errors are those of one layer and one random input. They say nothing of a whole model.
-# - On any GPU but sm_90, the 8-bit paths keep their formats, but multiply by `mma.sync`, and are slow.
+# - On any GPU but sm_90, the paths that multiply in FP8 keep their formats, but multiply by `mma.sync`, and are slow.

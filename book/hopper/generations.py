@@ -159,7 +159,7 @@ observed(
 
 # %% [markdown]
 # The second GEMM names a register where the first has only descriptors: its A is the probabilities, which never leave the lanes that made
-# them. It is 136 columns wide, since eight columns of ones beside V also sum the probabilities. The `SYNCS` around the first exponentials (`MUFU`) take
+# them. It is 136 columns wide, for [the ones beside V](attention.ipynb#overlapping-the-softmax). The `SYNCS` around the first exponentials (`MUFU`) take
 # and pass the warp's turn, and the last row is the retries.
 #
 # ## tcgen05
@@ -193,7 +193,7 @@ observed(
 #
 # ## Side by side
 #
-# The first two kernels run on an H100. On a B200 the third runs instead, and must give the right result before it is timed.
+# The first two kernels run on an H100. They are [the ladder's](ladder.ipynb) rungs 1 and 4, so `wgmma`'s lead here includes that of its pipeline. On a B200 the third runs instead, and must give the right result before it is timed.
 # The opening figure has the speeds.
 
 # %%

@@ -2,7 +2,7 @@
 # # A ladder to cuBLAS
 #
 # Nine changes take our best kernel on `mma.sync` to {glue:text}`hopper_gain` times its speed, where it matches cuBLAS on an H100. Two of them are new hardware, and the rest
-# keep that hardware from waiting. This chapter has the plan and the measurement. The next five explain each change, down to its PTX, and [the last](kernel.ipynb) has the whole kernel.
+# keep that hardware from waiting. This chapter has the plan and the measurement. The next five explain each change, down to its PTX, and [the one after them](kernel.ipynb) has the whole kernel.
 #
 # ```{glue} hopper_paths
 # ```

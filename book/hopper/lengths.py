@@ -39,7 +39,7 @@ glue("checked", CHECKED_ROWS, ",")
 # ## The question, and a prediction
 #
 # [The last chapter](attention.ipynb) tuned the loop over tiles of keys. Before that loop, a thread block works out where it is, fetches its queries and quantizes them. After it come the *exact tiles*, the keys near the diagonal that [stay in 16 bits](../attention/causal.ipynb), and then the store.
-# It takes all of an SM's registers, so no other block can use the tensor cores meanwhile.
+# The block takes all of an SM's registers, so no other block can use the tensor cores meanwhile.
 
 # %% tags=["remove-input"]
 Span = diagrams.Span
@@ -67,7 +67,7 @@ diagrams.show(
 #
 # A block has three warpgroups, which share each tile of K and V. Give them 192 neighboring queries of one head, and the first runs out of keys before the last, and idles. A prompt of 512 tokens also leaves a warpgroup of its last block with nothing.
 #
-# But most models have *grouped-query attention*: four heads of Q, say, share one head of K and V. So a block goes through the heads first, and only then on to other queries.
+# But most models have [grouped-query attention](../decode/cache.ipynb): four heads of Q, say, share one head of K and V. So a block goes through the heads first, and only then on to other queries.
 
 # %% tags=["remove-input"]
 place = np.arange(16)[::-1].reshape(4, 4).T
@@ -106,7 +106,7 @@ for file in ("sm90_blocks.cuh", "sm90_fp8_stages.cuh", "sm90_fp8_attention.cu"):
 # ## The sweep
 #
 # We time the public function from bfloat16, with its pre-pass, against cuDNN and FlashAttention-3 in bfloat16. The heads are those of Llama 3 8B. Short prompts come in batches, so that there are 2,048 tokens in all.
-# A second table changes one thing at a time, at a length that is a multiple of no tile.
+# A second table varies the channels, the heads and the mask, mostly at a length that is a multiple of no tile.
 #
 # The reference's time grows with the square of the length. So up to {glue:text}`checked` rows of each head, spread from the first to the last, are held against it. The others must be written, and lie within the range of V.
 
@@ -205,7 +205,8 @@ for prompt, peer in [(BY_LENGTH[1], "cudnn"), (BY_LENGTH[3], "flash3"), (BY_LENG
 #
 # [INT8](../attention/int8.ipynb) has [a fifth to a half](attention.ipynb#every-path) of FP8's error, since V and the probabilities keep 16 bits. Its tensor cores have three quarters of the work of a 16-bit kernel, so we might hope for a third more speed.
 #
-# Its tiles have only 64 keys, which leaves registers for a trick of FlashAttention-3. A warpgroup starts two GEMMs at once: the next tile's scores, and the last tile's product with V. It waits only for the first, and takes its softmax while the second runs.
+# [Its kernel on `wgmma`](../attention/int8.ipynb#the-same-on-wgmma) has tiles of only 64 keys, which leaves registers for a trick of FlashAttention-3. A warpgroup starts two GEMMs at once: the next tile's scores, and the last tile's product with V. It waits only for the first, and takes its softmax while the second runs.
+# With three warpgroups, [ping-pong](attention.ipynb#overlapping-the-softmax) makes them take turns at starting those GEMMs, where the FP8 kernel's turns are at the exponentials.
 
 # %% tags=["remove-input"]
 source("kernels/attention/sm90_int8_attention.cu", "Consumer")

@@ -2,7 +2,7 @@
 # # TMA from Python: CuTe DSL and Triton
 #
 # The same tile copy and the same small GEMM, written three ways, all compile to the same copy and MMA instructions. CuTe DSL hides the encoding of maps and descriptors, and leaves you every barrier, so its GEMM has
-# {glue:text}`cute_size` instructions where CUDA's has {glue:text}`cuda_size`. Triton hides the barriers too, and builds a pipeline that we did not write, in {glue:text}`triton_size`. On an H100, that pipeline makes it up to {glue:text}`triton_lead` times as fast.
+# {glue:text}`cute_size` instructions where CUDA's has {glue:text}`cuda_size`. Triton hides the barriers too, and builds a pipeline that we did not write, in {glue:text}`triton_size`. On an H100, that pipeline makes it up to {glue:text}`triton_lead` times as fast as the one in CUDA.
 #
 # ```{glue} who_decides
 # ```
@@ -179,7 +179,7 @@ observed(
 # %% [markdown]
 # ## On the clock
 #
-# With one stage, a thread block loads, waits, multiplies, and only then loads again. We predict that Triton's pipeline counts for much when each SM has one block, and for little when it has many, since they then fill each other's waits.
+# With one stage, a thread block loads, waits, multiplies, and only then loads again. We predict that Triton's pipeline counts for much when each SM has one block, and for little when it has many, since they then fill each other's waits. We time CUDA and Triton. CuTe DSL's kernels have not run on a card.
 
 # %%
 copy, few, many = (
@@ -251,5 +251,6 @@ observed(
 # ## Limits
 #
 # - CuTe DSL's two kernels are emulated only, with the emulator's own tensor maps. So their host side is not tested.
+# - Triton's listings and its times come from different releases, which the captions name.
 # - CuTe DSL was compiled for fixed sizes, and the other two take N and K as arguments.
 # - The listings are recordings, so this page needs neither package. To make them again, install `nvidia-cutlass-dsl` and `triton`, delete `data/results/hopper/three_ways.csv`, and run `warpbook record --no-timings hopper`.

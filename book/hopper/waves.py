@@ -2,7 +2,7 @@
 # # Wave quantization, fitted tiles and split-K
 #
 # A tile is one SM's work. So a product with 16 tiles leaves most of an H100's 132 SMs idle, and one with 140 takes twice as long as one with 132. Two cures are here: tiles that are cut to fit, and *split-K*, which gives each SM a part of K.
-# Over 40 shapes of real layers that nothing was tuned on, `matmul` then has {glue:text}`sweep_mean` of the speed of cuBLAS, and {glue:text}`sweep_least` at the least.
+# On 40 shapes of real layers that nothing was tuned on, `matmul` then has {glue:text}`sweep_mean` of the speed of cuBLAS, and {glue:text}`sweep_least` at the least.
 #
 # ```{glue} waves_of_tiles
 # ```
@@ -65,9 +65,10 @@ diagrams.show(
 # > time = a launch + ⌈tiles / SMs⌉ × the steps of K × the tile's time for a step
 #
 # By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.57 µs come to 13.6. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
-# The middle one wins. If reading A and B takes longer than that, reading counts instead.
+# The middle one wins. If reading A and B from memory takes longer than that, reading counts instead.
 #
-# A step takes as long as the slowest of three things: its MMAs, its loads from L2, and its traffic through shared memory. That is all that the library knows when it chooses.
+# A step takes as long as the slowest of three things: its MMAs, its loads from L2, and its traffic through shared memory. The library's estimate also charges for each tile's start and stores, for a tile of B that no cluster shares, and for rows past the edge.
+# `longer` gives the longer of two times that overlap, and up to a fifth more where they are alike.
 
 # %% tags=["remove-input"]
 source("warpbook/gemm/waves.py", "estimate", "step_microseconds")
@@ -77,7 +78,7 @@ source("warpbook/gemm/waves.py", "estimate", "step_microseconds")
 #
 # A layer's N and K are round numbers. Its M is the number of tokens, and can be anything. 777×5120 is 7 × 20 = 140 tiles of 128×256, and the last row of tiles holds just 9 rows. Six rows of tiles with 130 rows each would make 120, in one wave.
 #
-# But `wgmma`'s M is always 64. Its N is free: any multiple of 8, up to 256. So let the operands change places, and compute Cᵀ = B Aᵀ. Each warpgroup then has 64 of the layer's outputs, and a tile can have 136 tokens.
+# But `wgmma`'s M is always 64. Its N is free: any multiple of 8, up to 256. So let the operands change places, and compute Cᵀ = B Aᵀ. Each warpgroup then has 64 of the layer's outputs, and a tile can have 136 tokens, which is 130 rounded up to a multiple of 8.
 
 # %% tags=["remove-input"]
 diagrams.show(
@@ -98,8 +99,9 @@ diagrams.show(
 source("warpbook/gemm/fitted.py", "tilings")
 
 # %% [markdown]
-# The stages and the producer are those of [the usual kernel](kernel.ipynb), and only the descriptors trade places. The price comes at the end. The sums lie transposed, so a lane has neighboring *rows* of C, which are far apart in memory.
-# `movmatrix` turns each 8×8 block over, and one shuffle then gives a lane four neighbors, so that four lanes fill a sector. Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.
+# The stages and the producer's loop are those of [the usual kernel](kernel.ipynb), and in the MMA the descriptors trade places. A tile of 136×256 has four warpgroups, with 68 sums in each thread. The producer is a single warp, and there is no `setmaxnreg`.
+# The price comes at the end. The sums lie transposed, so a lane has neighboring *rows* of C, which are far apart in memory.
+# [`movmatrix`](../decode/cache.ipynb#from-scores-to-probabilities), which is `transposed` below, turns each 8×8 block over, and one shuffle then gives a lane four neighbors, so that four lanes fill a sector. Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.
 
 # %% tags=["remove-input"]
 source("kernels/gemm/sm90_fitted.cu", "store_turned")
@@ -110,7 +112,7 @@ source("kernels/gemm/sm90_fitted.cu")
 # %% [markdown]
 # ## Split-K is a taller GEMM
 #
-# At 256×256×32768 even the smallest tile, 64×64, makes only 16. Each has 512 steps to go through. So cut K into 8 parts of 64 steps, and let 128 thread blocks work. Each part's sums go to a *workspace* in float32, and a second launch adds them.
+# At 256×256×32768 even the smallest of the usual tiles, 64×64, makes only 16. Each has 512 steps to go through. So cut K into 8 parts of 64 steps, and let 128 thread blocks work. Each part's sums go to a *workspace* in float32, and a second launch adds them.
 #
 # Stack the parts' sums below each other, and the workspace is a matrix of 8 × 256 rows. The kernel can take it for an ordinary C. The order of tiles, the MMAs and the epilogue stay as they are. Only the loads must know better.
 
@@ -210,7 +212,7 @@ observed(
 #
 # ## Two hard shapes, and forty others
 #
-# First come the two shapes above. Then a seeded sweep: layers of five models, with 1 to 4,096 rows. The rates were fitted on another seed's shapes.
+# First come the two shapes above. Then a seeded sweep: layers of five models, with 1 to 4,096 rows. The estimate's rates come from the times of other shapes.
 
 # %%
 rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
@@ -277,7 +279,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - A fitted tile's N is a multiple of 64, so some shapes still leave a fifth of the SMs idle. *Stream-K* would split just the tiles that are left over. We have not built it.
+# - A fitted tile fits only M. Its columns of C are a multiple of 64, so some shapes still leave a fifth of the SMs idle. *Stream-K* would split just the tiles that are left over. We have not built it.
 # - Each height of tile is a kernel of its own, which is compiled at its first use. INT8 has no fitted tiles.
 # - A split's parts meet in global memory, after a second launch. A cluster could add them in shared memory.
 # - A split has one wave at most, and no clusters.

@@ -3,7 +3,7 @@
 #
 # Projects that store NVFP4 weights agree on the codes and on the block scales. They differ in names, in packing and in one
 # number: compressed-tensors keeps the *reciprocal* of the tensor scale, and a loader that misses this makes the
-# weights below {glue:text}`too_large` times too large.
+# weights of this chapter's matrix {glue:text}`too_large` times too large.
 #
 # ```{glue} conventions
 # ```
@@ -29,7 +29,7 @@ folder = Path(scratch.name)
 # A *safetensors* file starts with a header in JSON, which gives each tensor's name, type, shape and place. The tensors' bytes follow.
 # It has no way to say that three tensors are one matrix. So each project has a *convention*: names for the parts, and an entry in the model's `config.json` that says which convention applies.
 #
-# Here is one real matrix of SmolLM2-135M, saved in each. gpt-oss has only MXFP4, which needs no tensor scale.
+# Here is one real matrix of SmolLM2-135M, saved in the conventions of NVIDIA's ModelOpt, of vLLM's compressed-tensors and of OpenAI's gpt-oss. The fourth, [GGUF](#gguf-packs-differently), is another kind of file. gpt-oss has only MXFP4, which needs no tensor scale.
 
 # %%
 weight = chapter.tensors("smollm2-135m")["self_attn.k_proj.weight"]
@@ -132,7 +132,7 @@ source("warpbook/checkpoints/conventions.py", "split")
 # %% [markdown]
 # ## GGUF packs differently
 #
-# llama.cpp's GGUF keeps each block's scale beside its codes, so that one read fetches both. In NVFP4, 36 bytes hold four scales and then four blocks of 16. The tensor scale is a separate tensor, a factor, which is left out when it is 1.
+# llama.cpp's [GGUF](../decode/blocks.ipynb) keeps each block's scale beside its codes, so that one read fetches both. In NVFP4, 36 bytes hold four scales and then four blocks of 16. The tensor scale is a separate tensor, a factor, which is left out when it is 1.
 #
 # The nibbles are in another order too. In safetensors, byte *j* of a block holds elements 2*j* and 2*j* + 1. In GGUF it holds *j* and *j* + 8, or *j* + 16 in MXFP4.
 # A CPU can then mask all the low nibbles with one vector instruction, and shift all the high ones with another, and each result is in order.

@@ -75,7 +75,7 @@ source("warpbook/models/cache.py", "NewKeys")
 # %% [markdown]
 # ## Padding is a permutation
 #
-# Prompts of unequal length are padded on the left, so that they end together. Our cache has a length for each sequence, and should hold no padding: it takes its statistics from a sequence's first 32 tokens.
+# Prompts of unequal length are padded on the left, so that they end together. [Our cache](../decode/scales.ipynb) has a length for each sequence, and should hold no padding: it takes its statistics from a sequence's first 32 tokens.
 #
 # Take the mask 0, 0, 1, 1, 1. A stable sort, with the ones first, gives the order 2, 3, 4, 0, 1. Gather Q, K and V in that order, and the padding comes last. [A causal row keeps its bits whatever later tokens hold](../attention/causal.ipynb), so plain causal attention is now right, with no mask at all.
 # The cache takes the first three tokens. Sorting the order gives its inverse, 3, 4, 0, 1, 2, which puts the outputs back.
@@ -108,7 +108,7 @@ observed(
 source("warpbook/models/attention.py", "_prefill", "_decode")
 
 # %% [markdown]
-# The same few lines serve padding on the right, and a gap between two turns of a conversation. Nothing in them waits for the GPU or depends on the mask's values, so they can be traced and captured.
+# The same few lines serve padding on the right, and a gap between two turns of a conversation. Nothing in them waits for the GPU or depends on the mask's values, so `torch.compile` can trace them, and a CUDA graph can capture them.
 #
 # ## What each part costs
 #
@@ -254,7 +254,7 @@ observed(
 # With one short sequence, a step reads {glue:text}`fewer` times fewer bytes, and the output layer has grown to {glue:text}`head_share` of them. At the 3,350 GB/s of an H100's data sheet, that allows at most {glue:text}`floor_rate` tokens a second.
 # With 16 long sequences the cache is the largest part, and it is the cache's format that counts.
 #
-# A real step stays above that floor, since it is several hundred short kernels. [Launches before bytes](../decode/launches.ipynb) measures that for a stack of these very layers: without a CUDA graph, Python sets the pace, and four bits gain little or nothing.
+# A real step takes longer than its bytes do, since it is several hundred short kernels. [Launches before bytes](../decode/launches.ipynb) measures that for a stack of these very layers: without a CUDA graph, Python sets the pace, and four bits gain little or nothing.
 # In transformers, `cache_implementation="static"` asks for the graph.
 #
 # So we time a model of those shapes with random weights, before and after the conversion. Both go through `torch.compile`, and the step is in a CUDA graph. To see where the time goes, we also time its 224 projections alone, and its output layer.
@@ -313,9 +313,9 @@ observed(
 )
 
 # %% [markdown]
-# The projections shrink almost as their bytes do. The other two parts do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing them by hand](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
+# The projections shrink almost as their bytes do. The output layer and the rest of the step do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing the norms, the rotation and the gate into the projections](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
 #
-# **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic, which is in 16 bits on both sides, and we have the weights to unpack as well. The recording has PyTorch 2.11. By transformers' own source, a compiled model then builds its causal mask as an array, and so its attention cannot skip the hidden half.
+# **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic. The projections multiply in 16 bits on both sides, and we have the weights to unpack as well. The recording has PyTorch 2.11. By transformers' own source, a compiled model then builds its causal mask as an array, and so its attention cannot skip the hidden half.
 
 # %% tags=["hide-input"]
 hypothesis(
@@ -352,7 +352,7 @@ observed(
 )
 
 # %% [markdown]
-# GPTQ changes only the codes, so its gain in quality costs no speed and no memory. And that is the usual reason for four bits: the same memory holds a larger model. These small models keep about 40% of their size, and not 28%, since their embedding, which is also their output layer, is a large share of them.
+# GPTQ only chooses other codes and block scales, so its gain in quality costs no speed and no memory. And that is the usual reason for four bits: the same memory holds a larger model. These small models keep about 40% of their size, and not 28%, since their embedding, which is also their output layer, is a large share of them.
 #
 # ## Your own model
 #

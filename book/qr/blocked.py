@@ -66,7 +66,7 @@ source("kernels/qr/panel.cuh", "find_t")
 
 # %% [markdown]
 # The first reflector must be applied first, so the update takes the transpose: C − V Tᵀ Vᵀ C. Our columns are contiguous, so the kernel works out the transpose of that, in three products: W = Cᵀ V, then W T, and then Cᵀ − (W T) Vᵀ.
-# It reads C twice, and writes it once. A warp has 16 columns of C, and goes down them 32 rows at a time, and then back up. The next rows are on their way to registers while it multiplies these. So each product is made of pieces of 16 × 32 by 32 × 32, and one function serves them all. Rungs 2 and 3 use plain FFMAs for it.
+# It reads C twice, and writes it once. A warp has 16 columns of C, and goes down them 32 rows at a time, and then back up, since the rows that it read last are the likeliest to be still in L2. The next rows are on their way to registers while it multiplies these. So each product is made of pieces of 16 × 32 by 32 × 32, and one function serves them all. Rungs 2 and 3 use plain FFMAs for it.
 
 # %% tags=["remove-input"]
 source("kernels/qr/update.cu", "update")
@@ -79,6 +79,8 @@ source("kernels/qr/update.cu", "update")
 # a × b = a.high × b.high + a.high × b.low + a.low × b.high + a.low × b.low
 #
 # The last term is some 2⁻²² of the first, about float32's own rounding, and we drop it. Take a = b = 1 + 2⁻¹². Its `high` is 1 and its `low` is 2⁻¹². One TF32 product gives 1. Three give 1 + 2⁻¹¹, and the exact square is only 2⁻²⁴ more.
+#
+# The MMA is `m16n8k8`, with one value in a register. Lane 4g + t has A's rows g and g + 8 at the columns t and t + 4, and B's rows t and t + 4 at column g. The sums lie [as in FP16](../basics/fragments.ipynb).
 
 # %% tags=["remove-input"]
 value = np.float32(np.pi)
@@ -99,7 +101,7 @@ diagrams.show(
 source("kernels/qr/products.cuh", "Split", "mma_tf32", "Tf32")
 
 # %% [markdown]
-# There is a second trap, which Ootomo and Yokota describe. [A tensor core cuts its sums toward zero](../emulator/running.ipynb), where an FADD rounds to nearest. Cuts all go one way, so they add up in a long sum. So the code keeps each sum on the tensor cores short, and keeps the small terms apart from the large.
+# There is a trap, which Ootomo and Yokota describe. [A tensor core cuts its sums toward zero](../emulator/running.ipynb), where an FADD rounds to nearest. Cuts all go one way, so they add up in a long sum. So the code keeps each sum on the tensor cores short, and keeps the small terms apart from the large.
 #
 # ## Is it right?
 #
@@ -165,7 +167,7 @@ table(
 # %% [markdown]
 # At this size the panels are most of the work, and the update's share grows with n. So we predict that tensor cores pay only for large matrices, and by far less than their peak rate: splitting the values and loading them takes most of the instructions.
 #
-# `torch.geqrf` is a weak peer, which takes large matrices one after the other. So we also give cuSOLVER its best chance: the matrices go to 32 streams, all in one CUDA graph, and are transposed beforehand.
+# `torch.geqrf` is a weak peer, which takes large matrices one after the other. So we also give cuSOLVER, NVIDIA's library of factorizations, its best chance: the matrices go to 32 streams, all in one CUDA graph, and are transposed beforehand.
 
 # %%
 batches = [cases.case(count, n) for count, n in cases.SHAPES]
@@ -238,7 +240,7 @@ observed(
 )
 
 # %% [markdown]
-# The small batches wait for the chain, and then for the updates, which the next panel needs. The large ones wait for memory, as the exercise shows.
+# Both floors leave something out. The small batches also wait for the updates, which the next panel needs. The large ones also wait for memory, as the exercise shows. We have not measured those shares.
 #
 # ## The whole QR
 

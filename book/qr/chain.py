@@ -1,8 +1,8 @@
 # %% [markdown]
 # # QR: when each step waits for the last
 #
-# A GEMM's tiles can be done in any order. A QR factorization is a *chain*: column k + 1 cannot start until column k has ended. By the cycle model, one link of our kernel takes at least {glue:text}`link` cycles however many SMs there are,
-# so for small matrices the chain, and not the arithmetic, sets the floor. This chapter shortens the chain, and [the next](blocked.ipynb) moves all other work off it, and times the result.
+# A GEMM's tiles can be done in any order. A QR factorization is a *chain*: column k + 1 cannot start until column k has ended. By [the cycle model](../tuning/cycles.ipynb), one link of our kernel takes at least {glue:text}`link` cycles however many SMs there are,
+# so for small matrices the chain, and not the arithmetic, sets the floor. This chapter shortens the chain, and [the next](blocked.ipynb) moves the bulk of the arithmetic to tensor cores, and times the result.
 #
 # ```{glue} qr_steps
 # ```
@@ -120,7 +120,7 @@ diagrams.show(
 source("kernels/qr/panel.cuh", "factor_panel")
 
 # %% [markdown]
-# One barrier in each step is left. Two reflectors are now alive at a time, so `v_smem` has two halves: the owner of column k + 1 writes one while the others read the other. The barrier keeps it from getting two steps ahead.
+# One barrier in each step is left. Two reflectors are now alive at a time, so `v_smem` has two halves: the owner of column k + 1 writes one while the others read the other. The barrier keeps it from getting two steps ahead. `products_smem` and `find_t` are for [the next chapter](blocked.ipynb#many-reflectors-as-one).
 
 # %% [markdown]
 # ## The floor that the chain sets
@@ -214,8 +214,8 @@ observed(
 # ## Limits
 #
 # - The floor is that of *this* link: one reduction could serve for both sums, at the price of more arithmetic, and an approximate root and reciprocal would be shorter.
-# - The model is known to be [too fast for roots and divisions](../tuning/cycles.ipynb), so a real link is likely longer.
-# - It leaves out the updates and the launches, which are on the chain too: the next panel waits for them.
+# - The cycle model is known to be [too fast for roots and divisions](../tuning/cycles.ipynb), so a real link is likely longer.
+# - The floor leaves out the updates and the launches, which are on the chain too: the next panel waits for them.
 # - A panel takes a whole SM. So 40 matrices leave most of an H100 idle, and 640 take five waves, each with its own chain.
 
 # %% tags=["remove-input"]
