@@ -333,7 +333,7 @@ hypothesis(
 #
 # ## The same on `wgmma`
 #
-# On an H100, `mma.sync` reaches [under two thirds](forms.ipynb#how-fast-each-one-issues) of the tensor cores' rate, and cuDNN uses `wgmma`. So here is the kernel again, from the parts of [the Hopper GEMM](../hopper/pipeline.ipynb). A producer warp fetches whole tiles, and three warpgroups take 64 queries each, or two at 256 channels.
+# On an H100, `mma.sync` reaches [under two thirds](forms.ipynb#how-fast-each-one-issues) of the tensor cores' rate, and cuDNN uses `wgmma`. So here is the kernel again, from the parts of [the Hopper GEMM](../hopper/pipeline.ipynb). Two producer warps fetch whole tiles, one of K and one of V. Warpgroups take 64 queries each: four at 64 channels, three at 128 and two at 256.
 # The softmax is the same code, since a warp's share of a `wgmma` lies in its lanes as that of `mma.sync` does. The operands change:
 #
 # | Operand | On `mma.sync` | On `wgmma` |

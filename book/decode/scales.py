@@ -18,7 +18,6 @@ from warpbook.notebook import (
     by_recipe,
     diagrams,
     glue,
-    hypothesis,
     observed,
     source,
     table,
@@ -283,10 +282,14 @@ observed(
     at_most=0.03,
     unit="% more",
 )
-hypothesis(
+LARGE, with_given = "kv nvfp4 8x32x8x32768x128", chapter.measured("cache").book
+observed(
     "own-scales-keep-the-speed",
-    "On a large cache, a step takes at most 5% longer than with given scales. On a small one, the 16-bit tiles add a microsecond or two.",
-    experiment="time the last chapter's cases with the default cache. It has not yet run on a card.",
+    "On a large cache, the next chapter's step takes under a tenth longer than the last chapter's with given scales. The two come from separate runs.",
+    lambda run: run.us(LARGE, "warpbook") / with_given.us(LARGE, "warpbook") - 1,
+    on=chapter.measured("pages").book,
+    at_most=0.1,
+    unit="% more",
 )
 
 # %% [markdown]

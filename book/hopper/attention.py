@@ -293,7 +293,7 @@ for key, name in [
     ("eight", "warpbook"),
     ("fp8", "warpbook fp8"),
     ("cudnn", "cudnn"),
-    ("nvfp4", "ladder"),
+    ("nvfp4", "nvfp4"),
 ]:
     both = sorted(errors.get((kind, name), np.nan) for kind in ("normal", "real"))
     words = dict.fromkeys(format(error, ".1%" if error < 0.01 else ".0%") for error in both)

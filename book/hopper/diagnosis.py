@@ -220,7 +220,7 @@ glue("starved_share", shares(book, "hopper_starved")[PLACES[1]], ".0%")
 # - **At that wait, with either near its peak.** There are too many bytes. Try larger tiles, multicast, or a better order of tiles.
 # - **At stores.** The epilogue is the limit. Try TMA for C, and a persistent grid.
 #
-# ## Specialisation is not divergence
+# ## Specialization is not divergence
 #
 # The source has `if (warp < 8) consume(); else produce();`, which looks like [the branch that halves a kernel's speed](../sass/branches.ipynb).
 # The profile seems to agree, since an instruction now has fewer threads than in rung 3, where all warps do the same.
@@ -236,7 +236,7 @@ for profile in counters:
     )
 observed(
     "specialisation-lowers-threads-per-instruction",
-    "Specialised, an instruction has at least one thread fewer on average.",
+    "Specialized, an instruction has at least one thread fewer on average.",
     lambda p: np.subtract(*readings(p, BRANCHES, WAYS).loc["threads an instruction"]),
     on=counters,
     at_least=1,

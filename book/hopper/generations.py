@@ -247,7 +247,7 @@ for key, count in zip(("mma", "wgmma", "tcgen05"), counts, strict=True):
 # %% tags=["hide-input"]
 observed(
     "wgmma-outruns-mma-sync",
-    "With the same tile and the same copies, wgmma is over 1.5 times as fast as mma.sync.",
+    "With the same tile, wgmma behind a pipeline is over 1.5 times as fast as mma.sync.",
     lambda run: run.speedup(case.name, "wgmma", "mma.sync"),
     on=runs,
     at_least=1.5,

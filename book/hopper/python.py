@@ -171,9 +171,14 @@ sass_diff(code, "cuda_gemm", "triton_gemm", ASYNC, only_watched=True)
 observed(
     "triton-makes-a-pipeline",
     "Triton's GEMM sets up three mbarriers, where the others have one.",
-    lambda code: code.count("triton_gemm", "SYNCS.EXCH") / code.count("cute_gemm", "SYNCS.EXCH"),
+    lambda code: np.max(
+        [
+            abs(code.count(f"{way}_gemm", "SYNCS.EXCH") - n)
+            for way, n in zip(WAYS, (1, 1, 3), strict=True)
+        ]
+    ),
     on=code,
-    equals=3,
+    equals=0,
 )
 
 # %% [markdown]

@@ -198,7 +198,7 @@ colors = ["ours" if any_shape.in_parts(*way) == any_shape.chosen(LONG) else "ste
 bars(ax, times, colors, format_spec=".1f", label="estimated µs", better="shorter")
 show(
     fig,
-    "256×256×32768 in FP16, by tile and parts of K. The fourth is the library's choice.",
+    "256×256×32768 in 16 bits, by tile and parts of K. The fourth is the library's choice.",
     source="Estimated for an H100.",
 )
 observed(

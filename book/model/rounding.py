@@ -73,7 +73,7 @@ def of_layers(column, format, method, results=layers):
 # | error in the outputs | the same for the layer's outputs, on the exact model's inputs from test text |
 # | KL divergence | how far the whole model's predictions have moved from the exact model's, in nats a token |
 #
-# The test text is 512 tokens from each of 16 topics of Python's documentation. Methods that need data get 8,192 tokens of other kinds of text: half is prose that the model wrote itself, and half is Python source code.
+# The test text is 512 tokens from each of 16 topics of Python's documentation. [The quantization study](../quantization/accuracy.ipynb) took 32, so its scores differ a little. Methods that need data get 8,192 tokens of other kinds of text: half is prose that the model wrote itself, and half is Python source code.
 #
 # ## Step 1: search for the scale
 #

@@ -206,19 +206,18 @@ observed(
 )
 observed(
     "look-ahead-gains-little",
-    "Rung 3 gains less than a third on rung 2: a scheduler does not know which warp is on the chain, and gives it no priority.",
+    "Look-ahead gains little: rung 3 is under a tenth faster than rung 2.",
     lambda run: leads(run, "look_ahead", "panels").max(),
     on=runs,
-    at_most=4 / 3,
+    at_most=1.1,
     unit="× the speed",
 )
 observed(
     "tensor-cores-pay-for-large-matrices",
-    "From n = 512 on, rung 4 is faster than rung 3, by less than two times.",
+    "From n = 512 on, rung 4 is over a tenth faster than rung 3.",
     lambda run: leads(run, "warpbook", "look_ahead")[2:].min(),
     on=runs,
-    at_least=1.05,
-    at_most=2,
+    at_least=1.1,
     unit="× the speed",
 )
 

@@ -265,7 +265,7 @@ observed(
     on=runs,
     at_least=0.97,
     at_most=1.03,
-    unit="× the speed",
+    unit="× numba's speed, for C++",
 )
 
 # %% tags=["remove-cell"]
