@@ -106,12 +106,9 @@ struct Linear {
     }
   }
 
-  __device__ void run() const {
-    run([&](const Sums& acc) { store(acc); });
-  }
-
-  template <class Epilogue>
-  __device__ void run(Epilogue epilogue) const {
+  // A kernel can pass an epilogue of its own, which gets the sums in place of `store`.
+  template <class... Epilogue>
+  __device__ void run(Epilogue... epilogue) const {
     const int first_step = threadIdx.x / 32 * kLoads;
     if constexpr (kPdl) {
       if (first_step < layer.steps) {
@@ -126,7 +123,8 @@ struct Linear {
     Sums acc = {};
 #pragma unroll 1
     for (int step = first_step; step < layer.steps; step += kWarps * kLoads) add_trip(acc, step);
-    epilogue(acc);
+    if constexpr (sizeof...(epilogue) == 0) store(acc);
+    (epilogue(acc), ...);
   }
 };
 

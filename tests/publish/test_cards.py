@@ -36,7 +36,8 @@ CARDS = [
 ]
 CHAPTERS = [(study, chapter) for study in all_studies() for chapter in study.chapters]
 # They choose their kernel by the card, so the H100's recording does not say what another runs.
-CHOOSERS = {"warpbook", "warpbook, CuPy arrays", "warpbook fp8", "fp8 alone"}
+CHOOSERS = {"warpbook", "warpbook, CuPy arrays", "warpbook fp8", "warpbook int8"}
+ON_WGMMA = ("hopper_", "sm90_")
 
 
 @pytest.fixture
@@ -110,7 +111,7 @@ def test_a_chapter_runs_or_says_why_not(rehearse, study, chapter):
             running = [old for new, old in zip(planned, recorded, strict=True) if not new.note]
             for row in running:
                 for kernel in runs.parse_kernels(row.kernels):
-                    if not (row.contender in CHOOSERS and kernel.name.startswith("hopper_")):
+                    if not (row.contender in CHOOSERS and kernel.name.startswith(ON_WGMMA)):
                         assert compiled(homes.todays_source(kernel, row.arch), device.arch), (
                             row,
                             device.name,

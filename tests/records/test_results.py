@@ -85,7 +85,7 @@ def test_a_result_from_the_gpu_goes_stale_with_a_kernel_that_it_launched(tmp_pat
     from warpbook.records.studies import find_study
 
     table = tables.read_figures(paths.HOME / "data/results/hopper/accuracy.csv", "results")
-    launched = [name for name in table["launched"][0].split() if ":contain_queries:" in name]
+    launched = [name for name in table["launched"][0].split() if ":fp8_pack:" in name]
     table["launched"] = launched[0]
     monkeypatch.setattr(paths, "KERNELS", shutil.copytree(paths.KERNELS, tmp_path / "kernels"))
     monkeypatch.setattr(homes, "todays_hashes", homes.todays_hashes.__wrapped__)
