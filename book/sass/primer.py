@@ -265,7 +265,7 @@ observed(
     on=runs,
     at_least=0.97,
     at_most=1.03,
-    unit="× numba's speed, for C++",
+    unit="× the speed",
 )
 
 # %% tags=["remove-cell"]
