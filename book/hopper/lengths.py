@@ -78,7 +78,7 @@ diagrams.show(
         diagrams.tiles(blocks, blocks % 6, title=title, columns=range(0, 256, 64), **looks)
         for blocks, title in [(by_head, "A head at a time"), (place // 3, "The heads first")]
     ],
-    "The thread block that takes each 64 queries, for one group of heads and 256 tokens. On the right there are six blocks in place of eight, and their warpgroups see nearly the same keys.",
+    "The thread block that takes each 64 queries, for one group of heads and 256 tokens. With the heads first there are six blocks in place of eight, and their warpgroups see nearly the same keys.",
 )
 source("kernels/attention/sm90_blocks.cuh", "Assignment")
 

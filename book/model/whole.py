@@ -274,14 +274,18 @@ def milliseconds(run):
         for part in ("", *timing.PARTS)
     )
     columns = dict(zip(timing.PARTS, parts, strict=True))
-    return pd.DataFrame(columns | {"attention and the rest": whole - sum(parts)}, SIDES.values())
+    return pd.DataFrame(columns | {"the rest": whole - sum(parts)}, SIDES.values())
 
 
 stored = [traffic.stored_gigabytes(timing.CONTEXT, b) for b in (None, bits["weights"])]
 for run in runs:
     fig, [[ax]] = figure(height=2)
-    traffic.stacked_bars(ax, milliseconds(run), f"ms a token on {run.label}")
-    show(fig, "A step after 1,024 tokens, for one sequence.", source=run)
+    traffic.stacked_bars(ax, milliseconds(run), "ms a token")
+    show(
+        fig,
+        "A step after 1,024 tokens, for one sequence. The rest is attention, the norms and the gate.",
+        source=run,
+    )
     rates = {
         "tokens written a second": [1e6 / run.us(step.name, side) for side in SIDES],
         "tokens read a second": [timing.PROMPT * 1e6 / run.us(prompt.name, side) for side in SIDES],

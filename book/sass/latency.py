@@ -337,7 +337,7 @@ observed(
 # Each instruction feeds one of its own kind; a result that crosses to another pipeline can take a
 # cycle or two more. `HFMA2` is left out: for sm_80 and sm_90a the compiler sends it to two
 # pipelines in turn, and reorders its chains, so that we could write no pure loop. The loads have no
-# bank conflicts, and hit their caches. [Global memory](../basics/machine.ipynb#how-far-away-is-memory) is not here, since its latency is the cache's
+# bank conflicts, and hit their caches. [Global memory](../basics/machine.ipynb#the-memories) is not here, since its latency is the cache's
 # and not the instruction's.
 #
 # The counts are for the H100; the other architectures are compiled and read. To see what [your
