@@ -21,7 +21,7 @@ CASES, CARD = outcomes.cases(), outcomes.recorded()
 HOME = {"GEMM": "sm_89", "attention": "sm_120a", "quantization": "sm_120a", "decode": "sm_120a"}
 ALSO_COUNTED = ["fp16_wmma", "int8_ptx_mma_k32", "gemm_deep", "mxfp4 causal", "cache 64"]
 OTHERS = ["sm_80", "sm_86", "sm_89", "sm_100a", "sm_120a", "sm_121a"]
-SHARE = 7
+SHARE = 13  # odd, so that some of the seeds are
 
 
 def all_are_recorded():
