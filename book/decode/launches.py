@@ -209,7 +209,7 @@ class Writer:
 
     def write(self, way):
         if way == "loop":
-            self.loop = self.loop or Loop(self.model, self.model.step, context + TOKENS)
+            self.loop = self.loop or Loop(self.model, context + TOKENS)
             self.model.rewind()
             self.loop.run()
             return [self.loop.logits]

@@ -107,7 +107,7 @@ def test_a_conditional_graph_stops_at_the_length_or_at_the_last_token():
             model.step()
             written.append(int(model.token.get()[0]))
         for last_token, count in [(-1, 5), (written[2], written.index(written[2]) + 1)]:
-            loop = Loop(model, model.step, 25, last_token)
+            loop = Loop(model, 25, last_token)
             for _ in range(2):
                 model.rewind()
                 loop.run()

@@ -13,15 +13,13 @@ NO_TOKEN = -1
 
 
 class Loop:
-    """One *while* node, whose body is `step`, captured from CuPy's current stream.
+    """One *while* node, whose body is the model's step, captured from CuPy's current stream.
 
-    It ends after `last_token`, or once the sequence has `most` tokens. `step` must have run before,
+    It ends after `last_token`, or once the sequence has `most` tokens. A step must have run before,
     since a capture cannot compile.
     """
 
-    def __init__(
-        self, model: Stack, step: Callable[[], Any], most: int, last_token: int = NO_TOKEN
-    ) -> None:
+    def __init__(self, model: Stack, most: int, last_token: int = NO_TOKEN) -> None:
         cuda, driver = require("cupy").cuda, require("cuda.bindings.driver")
         self._stream, self._pool = cuda.get_current_stream(), cuda.MemoryPool()
         go_on = Kernel(Source("decode/go_on.cu"), "go_on")
@@ -43,7 +41,7 @@ class Loop:
         _ask(driver.cuStreamBeginCaptureToGraph, stream, body, None, None, 0, relaxed)
         try:
             with cuda.using_allocator(self._pool.malloc):
-                self.logits = step()
+                self.logits = model.step()
             go_on.launch(1, 1, np.uint64(int(condition)), *ends, pdl=True)
         finally:
             _ask(driver.cuStreamEndCapture, stream)

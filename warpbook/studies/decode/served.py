@@ -38,7 +38,10 @@ def _case(
     contenders: Sequence[Contender],
     distinct: int,
 ) -> Case:
-    """Inputs and answers are made as in `cases.cache_case`, for `distinct` sequences."""
+    """All heads have the same queries and keys. The values of `distinct` sequences differ by signs.
+
+    The keys' cannot, since a sign would move a channel's median, and so its rounding.
+    """
     tokens = max(ours["warpbook"])
 
     def make() -> tuple[Arrays, Answers]:
@@ -47,9 +50,8 @@ def _case(
         drawn = rng.standard_normal((2, 1, tokens, DIM), np.float32)
         stored = [fp4.quantize(x, "nvfp4", tensor_scale=1) for x in drawn]
         k, v = (fp4.dequantize(x, "bfloat16") for x in stored)
-        flips = rng.integers(2, size=(2, distinct, KEY_HEADS, 1, DIM), dtype=np.uint8)
-        flips[0] = 0  # a key's sign would move its channel's median, and so its rounding
-        of_keys, of_values = np.broadcast_to(1 - 2.0 * flips, (2, batch, KEY_HEADS, 1, DIM))
+        flips = rng.integers(2, size=(distinct, KEY_HEADS, 1, DIM), dtype=np.uint8)
+        signs = np.broadcast_to(1 - 2.0 * flips, (batch, KEY_HEADS, 1, DIM))
 
         @functools.cache
         def attend(answer: str, length: int) -> Any:
@@ -61,12 +63,16 @@ def _case(
         for name in dict.fromkeys(contender.answer for contender in contenders):
             kept = "default" if name in ours else name
             found = np.array([attend(kept, n) for n in ours.get(name, ours["warpbook"])])
-            value, bound = (found[:, None, i] * of_values for i in (0, 1))
+            value, bound = (found[:, None, i] * signs for i in (0, 1))
             shape = (batch, HEADS, DIM)
             answers[name] = [Near(value.reshape(shape), abs(bound).reshape(shape), "bfloat16")]
-        inputs = [(q * of_keys).astype(bf16).reshape(batch, HEADS, DIM)]
-        for x, flip in zip(stored, flips, strict=True):
-            inputs += [x.data ^ pack(8 * flip), np.tile(x.scales, (distinct, KEY_HEADS, 1, 1))]
+        key_codes, key_scales, value_codes, value_scales = (
+            np.tile(part, (distinct, KEY_HEADS, 1, 1))
+            for x in stored
+            for part in (x.data, x.scales)
+        )
+        queries = np.tile(q, (batch, KEY_HEADS, 1))
+        inputs = [queries, key_codes, key_scales, value_codes ^ pack(8 * flips), value_scales]
         return inputs, answers
 
     return Case(

@@ -63,5 +63,13 @@ def _case(
         )
 
     contenders = [timed(contender(side, part)) for side in SIDES for part in parts]
-    timing: dict[str, Any] = {"calls": calls, "rounds": rounds}
-    return Case(name, make, contenders, input="random weights", wall=True, ceiling=False, **timing)
+    return Case(
+        name,
+        make,
+        contenders,
+        input="random weights",
+        wall=True,
+        ceiling=False,
+        calls=calls,
+        rounds=rounds,
+    )
