@@ -12,6 +12,8 @@ struct GatheredRows {
   __device__ static int of_out(int row) { return out_rows_smem[row]; }
 };
 
+using ExpertsLinear = Linear<WarpMma, ROWS, TILES, WARPS, LOADS, false, GatheredRows>;
+
 // The experts lie one after the other, each in whole tiles.
 __device__ Layer layer_of(Layer layer, Segment segment) {
   const int64_t first_step = int64_t(segment.expert) * ((layer.n + 15) / 16) * layer.steps;
@@ -22,6 +24,27 @@ __device__ Layer layer_of(Layer layer, Segment segment) {
   if (layer.bias) layer.bias = static_cast<const Value*>(layer.bias) + first_row;
   layer.m = segment.count;
   return layer;
+}
+
+#ifndef TRIPS
+#define TRIPS 1
+#endif
+// The kernel before may still be writing the choice, so what is there now is only a guess. A wrong
+// one costs a useless prefetch. It is read past L1, where it could go stale.
+__device__ void prefetch_a_guess(const Layer& all, const Routing& routing, int pair) {
+  const uint32_t guess = __ldcg(static_cast<const int*>(routing.choice_of(pair)));
+  if (guess >= routing.experts) return;
+  const Layer layer = layer_of(all, {int(guess)});
+  const ExpertsLinear linear(layer);
+#pragma unroll
+  for (int trip = 0; trip < TRIPS; ++trip) {
+    const int first_step = (threadIdx.x / 32 + trip * WARPS) * LOADS;
+    if (first_step >= all.steps) return;
+#pragma unroll
+    for (int i = 0; i < LOADS * TILES; ++i) {
+      WarpMma::prefetch(layer, linear.step_of(i % TILES, first_step) + i / TILES);
+    }
+  }
 }
 
 __device__ void store_nan(const Layer& layer, int rows, int first_column) {
@@ -37,8 +60,7 @@ __device__ void store_nan(const Layer& layer, int rows, int first_column) {
 extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
     decode_experts(const Layer all, const Routing routing) {
   const int across = (all.n + 16 * TILES - 1) / (16 * TILES), index = blockIdx.x / across;
-  // No weight can be prefetched: which to read is what the kernel before is working out.
-  if (!routing.order && threadIdx.x == 0) prefetch_to_l2(routing.choice_of(index));
+  if (!routing.order) prefetch_a_guess(all, routing, index);
   pdl_wait_and_launch_dependents();
   const Segment segment =
       routing.order ? routing.segments[index] : Segment{routing.expert_of(index), index, 1};
@@ -46,12 +68,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
   if (threadIdx.x < segment.count) {
     const int pair = routing.order ? routing.order[segment.first + threadIdx.x] : index;
     out_rows_smem[threadIdx.x] = pair;
-    x_rows_smem[threadIdx.x] = routing.x_by_slot ? pair : pair / routing.slots;
+    x_rows_smem[threadIdx.x] = routing.row_of_x(pair);
   }
   __syncthreads();
 
   const Layer layer = layer_of(all, segment);
-  Linear<WarpMma, ROWS, TILES, WARPS, LOADS, false, GatheredRows> linear(layer);
+  ExpertsLinear linear(layer);
   linear.first_row = 0;
   if (segment.expert == routing.experts) return store_nan(all, layer.m, 16 * linear.first_tile);
   linear.prefetch_factors();

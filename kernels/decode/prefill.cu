@@ -2,7 +2,7 @@
 #include "prefill.cuh"
 #include "staging.cuh"
 
-constexpr int kWarps = 4, kThreads = 32 * kWarps, kTiles = kWarps * kWarpTiles;
+constexpr int kThreads = 32 * kWarps;
 
 // One step of K.
 struct Stage {
@@ -13,9 +13,10 @@ struct Stage {
   // Eight lanes read 64 bytes of each of two rows. So odd rows swap their halves.
   __device__ uint4& chunk_of_x(int token, int chunk) { return x[token][chunk ^ token % 2 * 4]; }
 
-  // Past an edge, x is zero. A tile beyond W is read from the last one, and its sums are dropped.
-  __device__ void start_copies(const Layer& layer, const Work<kTiles>& work, int step) {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  // Past an edge, x is zero.
+  __device__ void start_copies(const Prefill& p, const Work& work, int step) {
+    const Layer& layer = p.layer;
+    const int lane = threadIdx.x % 32;
     const int chunk = threadIdx.x % 8, k = 64 * step + 8 * chunk;
 #pragma unroll
     for (int pass = 0; pass < kTokens * 8 / kThreads; ++pass) {
@@ -25,9 +26,8 @@ struct Stage {
     }
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      const int tile = warp * kWarpTiles + i;
-      const int64_t at =
-          int64_t(min(work.first_tile + tile, (layer.n - 1) / 16)) * layer.steps + step;
+      const int tile = warps_tile(i);
+      const int64_t at = int64_t(work.stored_tile(p, tile)) * layer.steps + step;
       cp_async(&codes[tile][lane], layer.codes + 32 * at + lane);
       const uint32_t* own_scales =
           static_cast<const uint32_t*>(layer.scales) + at * WarpMma::kScaleWords;
@@ -36,7 +36,7 @@ struct Stage {
   }
 
   __device__ void multiply(float (&acc)[kWarpTiles][kTokens / 8][4]) {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % 32;
     WarpMma::Inputs inputs[kTokens / 8];
 #pragma unroll
     for (int i = 0; i < kTokens / 4; ++i) {
@@ -45,7 +45,7 @@ struct Stage {
     }
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      const int tile = warp * kWarpTiles + i;
+      const int tile = warps_tile(i);
       const WarpMma::Weights w = {codes[tile][lane],
                                   scales[tile][lane * WarpMma::kScaleWords / 32]};
       WarpMma::add(acc[i], w, inputs);
@@ -55,7 +55,7 @@ struct Stage {
 
 struct Shared {
   Stage stages[kStages];
-  Transposer transposers[kWarps];
+  Transposer<Stored> transposer;
 };
 
 // Tokens and rows of W for a thread block, its threads, and its shared memory.
@@ -63,17 +63,20 @@ extern "C" __constant__ int prefill_linear_shape[4] = {kTokens, 16 * kTiles, kTh
                                                        sizeof(Shared)};
 
 extern "C" __global__ void __launch_bounds__(kThreads) prefill_linear(const Prefill p) {
-  extern __shared__ __align__(128) char all_smem[];
-  Shared& smem = *reinterpret_cast<Shared*>(all_smem);
-  const Work<kTiles> work(p, blockIdx.x);
+  Shared& smem = dynamic_shared<Shared>();
+  pdl_wait_and_launch_dependents();
+  if (!Work::exists(p, blockIdx.x)) return;
+  const Work work(p, blockIdx.x);
   const auto start = [&](int step) {
     if (step < work.steps) {
-      smem.stages[step % kStages].start_copies(p.layer, work, work.first_step + step);
+      smem.stages[step % kStages].start_copies(p, work, work.first_step + step);
     }
     cp_async_commit();
   };
-  pdl_wait_and_launch_dependents();
   for (int step = 0; step < kStages - 1; ++step) start(step);
+  Epilogue epilogues[kWarpTiles];
+#pragma unroll
+  for (int i = 0; i < kWarpTiles; ++i) epilogues[i].load(p, work, warps_tile(i));
 
   float acc[kWarpTiles][kTokens / 8][4] = {};
 #pragma unroll 1
@@ -84,11 +87,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) prefill_linear(const Pref
     smem.stages[step % kStages].multiply(acc);
   }
 
-  const int warp = threadIdx.x / 32;
 #pragma unroll
   for (int i = 0; i < kWarpTiles; ++i) {
-    const int tile = work.first_tile + warp * kWarpTiles + i;
-    const auto& sums = reinterpret_cast<const float (&)[kTokens / 2]>(acc[i]);
-    smem.transposers[warp].store(p, work.part, work.first_token, tile, sums);
+    epilogues[i].store(p, work, warps_tile(i), acc[i][0], smem.transposer);
   }
 }

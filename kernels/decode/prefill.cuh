@@ -4,17 +4,22 @@
 #pragma once
 
 #include "choices.cuh"
+#include "routing.cuh"
+#include "transposer.cuh"
 #include "unpacking.cuh"
 
 #ifndef TOKENS
 #define TOKENS 64     // rows of x, for a thread block
+#define WARPGROUPS 1  // that multiply
 #define WARP_TILES 2  // of 16 rows of W, for each warp
 #define STAGES 4
 #define SPLIT_K 0
+#define ROUTED 0  // for a mixture of experts, whose x has been through gather_rows.cu
 #endif
 
 using WarpMma = Unpacking<Format, Value>;
 constexpr int kTokens = TOKENS, kWarpTiles = WARP_TILES, kStages = STAGES;
+constexpr int kWarps = 4 * WARPGROUPS, kTiles = kWarps * kWarpTiles;
 #if SPLIT_K
 using Stored = float;
 #else
@@ -26,85 +31,87 @@ struct Prefill {
   Layer layer;
   int parts, part_steps;
   int out_stride;  // in values
+  Routing routing;
 };
 
-// A thread block's work: a tile of tokens, times kTiles tiles of W, over one part of K. Neighbors
-// go through a group of eight tiles of tokens first, so that they share W and x in L2.
-template <int kTiles>
+// A thread block's work: a tile of tokens, times kTiles tiles of W, over one part of K.
 struct Work {
-  int first_token, first_tile, part, first_step, steps;
+  int first_token, tokens, first_tile;
+  int part = 0, first_step = 0, steps, expert = 0;
 
-  __device__ static int down(const Prefill& p) { return (p.layer.m + kTokens - 1) / kTokens; }
+  __device__ static int down(const Prefill& p) {
+    return ROUTED ? p.routing.segment_count : (p.layer.m + kTokens - 1) / kTokens;
+  }
   __device__ static int across(const Prefill& p) {
     return (p.layer.n + 16 * kTiles - 1) / (16 * kTiles);
   }
-  __device__ static int count(const Prefill& p) { return p.parts * down(p) * across(p); }
+  // The last segments can be empty.
+  __device__ static bool exists(const Prefill& p, int index) {
+    if (index >= p.parts * down(p) * across(p)) return false;
+    return !ROUTED || p.routing.segments[index / across(p)].count > 0;
+  }
 
-  __device__ Work(const Prefill& p, int index) {
-    part = SPLIT_K ? index / (down(p) * across(p)) : 0;
-    index -= part * down(p) * across(p);
+  // Neighbors go through a group of eight tiles of tokens first, so that they share W and x in L2.
+  __device__ Work(const Prefill& p, int index) : steps(p.part_steps) {
+    if (ROUTED) {
+      const Segment segment = p.routing.segments[index / across(p)];
+      first_token = segment.first, tokens = segment.count, expert = segment.expert;
+      first_tile = index % across(p) * kTiles;
+      return;
+    }
+    if (SPLIT_K) {
+      part = index / (down(p) * across(p)), index %= down(p) * across(p);
+      first_step = part * p.part_steps, steps = min(steps, p.layer.steps - first_step);
+    }
     const int top = index / across(p) / 8 * 8;
     const int height = min(down(p) - top, 8), place = index - top * across(p);
     first_token = (top + place % height) * kTokens, first_tile = place / height * kTiles;
-    first_step = part * p.part_steps, steps = min(p.part_steps, p.layer.steps - first_step);
+    tokens = p.layer.m - first_token;
+  }
+
+  // Pairs that name no expert go through the last one, and their factors are NaN.
+  __device__ int stored_expert(const Prefill& p) const {
+    return ROUTED ? min(expert, p.routing.experts - 1) : 0;
+  }
+  // Among all experts' tiles. One beyond W is read from the last, and its sums are dropped.
+  __device__ int stored_tile(const Prefill& p, int tile) const {
+    const int tiles = (p.layer.n + 15) / 16;
+    return stored_expert(p) * tiles + min(first_tile + tile, tiles - 1);
   }
 };
 
-// A warp's sums for one tile of W lie on their side: a lane has one row of W and neighboring
-// tokens. They turn over in shared memory, 16 tokens at a time, so that a lane stores 8 neighbors.
-struct alignas(16) Transposer {
-  float strip[16][16 + 4];
+// Of the thread block's tiles, a warp's i-th. Four warps have 64 neighboring rows of W.
+__device__ inline int warps_tile(int i) {
+  return i * kWarps + threadIdx.x / 32;
+}
 
-  __device__ void store(const Prefill& p, int part, int first_token, int tile,
-                        const float (&acc)[kTokens / 2]) {
-    const Layer& layer = p.layer;
-    const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-    const int own_token = lane % 16, own_half = lane / 16, column = 16 * tile + 8 * own_half;
-    float factors[8], biases[8] = {};
+// For one of a warp's tiles. It is made before the main loop, so that its loads wait for nothing.
+struct Epilogue {
+  float factors[2];  // of the lane's rows of W, g and g + 8
+  Value biases[2] = {};
+
+  __device__ void load(const Prefill& p, const Work& work, int tile) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int n = min(column + i, layer.n - 1);
-      factors[i] = layer.factors[n];
-      if (layer.bias && part == 0) biases[i] = to_float(static_cast<const Value*>(layer.bias)[n]);
-    }
-    const int part_rows = (layer.m + kTokens - 1) / kTokens * kTokens;
-    Stored* out = static_cast<Stored*>(layer.out) + column +
-                  int64_t(part * part_rows + first_token + own_token) * p.out_stride;
-#pragma unroll
-    for (int sixteen = 0; sixteen < kTokens / 16; ++sixteen, out += 16ll * p.out_stride) {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {  // as the results of two mma.sync lie
-        strip[i / 4 * 8 + 2 * t + i % 2][i / 2 % 2 * 8 + g] = acc[8 * sixteen + i];
-      }
-      __syncwarp();
-      Eight<float> sums = *reinterpret_cast<const Eight<float>*>(&strip[own_token][8 * own_half]);
-      __syncwarp();
-      Eight<Stored> values;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float sum = WarpMma::finish(layer, sums.values[i]);
-        values.values[i] = narrowed<Stored>(sum * factors[i] + biases[i]);
-      }
-      if (first_token + 16 * sixteen + own_token < layer.m) put(p, out, column, values);
+    for (int h = 0; h < 2; ++h) {
+      const int n = 16 * (work.first_tile + tile) + 8 * h + threadIdx.x % 32 / 4;
+      const int64_t at = int64_t(work.stored_expert(p)) * p.layer.n + min(n, p.layer.n - 1);
+      factors[h] = p.layer.factors[at];
+      if (ROUTED && work.expert == p.routing.experts) factors[h] = __uint_as_float(0x7fc00000);
+      if (p.layer.bias && work.part == 0) biases[h] = static_cast<const Value*>(p.layer.bias)[at];
     }
   }
 
- private:
-  template <class T>
-  struct alignas(16) Eight {
-    T values[8];
-  };
-
-  // Only at an edge, or if rows do not start on 16 bytes, is each value stored alone.
-  __device__ static void put(const Prefill& p, Stored* out, int column,
-                             const Eight<Stored>& eight) {
-    if (column + 8 <= p.out_stride && p.out_stride % (16 / sizeof(Stored)) == 0) {
-      *reinterpret_cast<Eight<Stored>*>(out) = eight;
-    } else {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (column + i < p.out_stride) out[i] = eight.values[i];
-      }
-    }
+  __device__ void store(const Prefill& p, const Work& work, int tile, const float* acc,
+                        Transposer<Stored>& transposer) const {
+    const int column = 16 * (work.first_tile + tile / 4 * 4);
+    const int first_row = work.part * Work::down(p) * kTokens + work.first_token;
+    const auto value = [&](int i) {
+      return WarpMma::finish(p.layer, acc[i]) * factors[i / 2 % 2] + to_float(biases[i / 2 % 2]);
+    };
+    const auto row_gmem = [&](int r) {
+      const int64_t row = ROUTED ? p.routing.order[first_row + r] : first_row + r;
+      return static_cast<Stored*>(p.layer.out) + row * p.out_stride + column;
+    };
+    transposer.store<kTokens>(work.tokens, p.out_stride - column, p.out_stride, value, row_gmem);
   }
 };

@@ -18,6 +18,8 @@ struct Routing {
   int segment_count;  // an upper bound: the last ones can be empty
   int x_by_slot;      // whether each pair has its own row of x, or only each token
 
+  __device__ int row_of_x(int pair) const { return x_by_slot ? pair : pair / slots; }
+
   __device__ const void* choice_of(int pair) const {
     const int64_t at = pair / slots * token_stride + pair % slots * slot_stride;
     return static_cast<const char*>(chosen) + at * (is_int64 ? 8 : 4);

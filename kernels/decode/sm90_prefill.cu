@@ -1,5 +1,5 @@
-// The layer for many tokens on wgmma: a persistent grid, with a producer warp and two warpgroups
-// that unpack W into the MMA's registers.
+// The layer for many tokens on wgmma: a persistent grid, with a producer warp and two to four
+// warpgroups that unpack W into the MMA's registers.
 #include "pipeline.cuh"
 #include "prefill.cuh"
 #include "swizzle.cuh"
@@ -10,7 +10,13 @@
 #ifndef X_IN_PLACE
 #define X_IN_PLACE 0  // if not, x has been through reorder_k.cu
 #endif
-constexpr int kWarps = 8, kThreads = 32 * kWarps + 128, kTiles = kWarps * kWarpTiles;
+#ifndef AHEAD
+#define AHEAD kStages
+#endif
+constexpr int kThreads = 32 * kWarps + 128;
+// What the producer's warpgroup keeps, and what that leaves for each of the others.
+constexpr int kProducerRegisters = WARPGROUPS == 2 ? 40 : 32;
+constexpr int kConsumerRegisters = WARPGROUPS == 2 ? 232 : WARPGROUPS == 3 ? 160 : 112;
 
 // The codes and the scales are matrices with a row for each tile of W.
 struct PrefillMaps {
@@ -23,12 +29,12 @@ struct alignas(1024) Stage {
   uint4 codes[2][kTiles][16];
   uint32_t scales[kTiles][WarpMma::kScaleWords];
 
-  __device__ void load(const PrefillMaps& maps, const Work<kTiles>& work, int step, Barrier& full) {
+  __device__ void load(const PrefillMaps& maps, int token, int tile, int step, Barrier& full) {
     full.arrive_expecting(sizeof(x) + sizeof(codes) + sizeof(scales));
-    load_box(&x, maps.x, work.first_token, 128 * step, full);
-    load_box(codes[0], maps.codes, work.first_tile, 512 * step, full);
-    load_box(codes[1], maps.codes, work.first_tile, 512 * step + 256, full);
-    load_box(scales, maps.scales, work.first_tile, sizeof(scales[0]) * step, full);
+    load_box(&x, maps.x, token, 128 * step, full);
+    load_box(codes[0], maps.codes, tile, 512 * step, full);
+    load_box(codes[1], maps.codes, tile, 512 * step + 256, full);
+    load_box(scales, maps.scales, tile, sizeof(scales[0]) * step, full);
   }
   __device__ WarpMma::Weights weights(int tile, int lane) const {
     return {codes[lane / 16][tile][lane % 16], scales[tile][lane * WarpMma::kScaleWords / 32]};
@@ -56,7 +62,7 @@ struct LaneWeights {
 
 struct Shared {
   Stages pipeline;
-  Transposer transposers[kWarps];
+  Transposer<Stored> transposers[WARPGROUPS];
 };
 
 // Half a step: 32 columns, which are two MMAs for each tile.
@@ -91,9 +97,12 @@ __device__ void consume(const Prefill& p, Shared& smem, int warp) {
   Stages::PipelineState at;
   float acc[kWarpTiles][kTokens / 2];
 #pragma unroll 1
-  for (int index = blockIdx.x; index < Work<kTiles>::count(p); index += gridDim.x) {
-    const Work<kTiles> work(p, index);
+  for (int index = blockIdx.x; Work::exists(p, index); index += gridDim.x) {
+    const Work work(p, index);
     __builtin_assume(work.steps > 0);  // or the compiler may wait after each wgmma
+    Epilogue epilogues[kWarpTiles];
+#pragma unroll
+    for (int i = 0; i < kWarpTiles; ++i) epilogues[i].load(p, work, warps_tile(i));
     uint32_t last = 0;
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, last = at.stage, at.advance()) {
@@ -101,7 +110,7 @@ __device__ void consume(const Prefill& p, Shared& smem, int warp) {
       const Stage& stage = smem.pipeline.stages[at.stage];
       LaneWeights w[kWarpTiles];
 #pragma unroll
-      for (int i = 0; i < kWarpTiles; ++i) w[i].load(stage, warp * kWarpTiles + i);
+      for (int i = 0; i < kWarpTiles; ++i) w[i].load(stage, warps_tile(i));
       // One half multiplies while the next is unpacked, into the registers of the half before.
       start_half(acc, w, stage.x.descriptor(), 0, step > 0);
       wgmma_wait<1>();
@@ -114,8 +123,7 @@ __device__ void consume(const Prefill& p, Shared& smem, int warp) {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
       pin(acc[i]);
-      const int tile = work.first_tile + warp * kWarpTiles + i;
-      smem.transposers[warp].store(p, work.part, work.first_token, tile, acc[i]);
+      epilogues[i].store(p, work, warps_tile(i), acc[i], smem.transposers[warp / 4]);
     }
   }
 }
@@ -123,13 +131,24 @@ __device__ void consume(const Prefill& p, Shared& smem, int warp) {
 __device__ void produce(const PrefillMaps& maps, const Prefill& p, Stages& pipeline) {
   Stages::PipelineState at;
 #pragma unroll 1
-  for (int index = blockIdx.x; index < Work<kTiles>::count(p); index += gridDim.x) {
-    const Work<kTiles> work(p, index);
+  for (int index = blockIdx.x; Work::exists(p, index); index += gridDim.x) {
+    const Work work(p, index);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, at.advance()) {
       pipeline.wait_until_empty(at);
-      pipeline.stages[at.stage].load(maps, work, work.first_step + step, pipeline.full[at.stage]);
+      pipeline.stages[at.stage].load(maps, work.first_token, work.stored_tile(p, 0),
+                                     work.first_step + step, pipeline.full[at.stage]);
     }
+  }
+}
+
+// While the kernel before still runs, each warp asks L2 for the weights of its first stages.
+__device__ void prefetch(const Prefill& p) {
+  const Work work(p, blockIdx.x);
+#pragma unroll 1
+  for (int i = 0; i < min(work.steps, AHEAD) * kWarpTiles; ++i) {
+    const int64_t tile = work.stored_tile(p, warps_tile(i % kWarpTiles));
+    WarpMma::prefetch(p.layer, tile * p.layer.steps + work.first_step + i / kWarpTiles);
   }
 }
 
@@ -141,14 +160,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     hopper_prefill_linear(const __grid_constant__ PrefillMaps maps, const Prefill p) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index();
+  if (!ROUTED && warp < kWarps) prefetch(p);
   if (threadIdx.x == 0) smem.pipeline.init(kWarps);
   __syncthreads();
   pdl_wait_and_launch_dependents();
   if (warp < kWarps) {
-    warpgroup_reg_alloc<232>();
+    warpgroup_reg_alloc<kConsumerRegisters>();
     consume(p, smem, warp);
   } else {
-    warpgroup_reg_dealloc<40>();
+    warpgroup_reg_dealloc<kProducerRegisters>();
     if (warp == kWarps && elected()) produce(maps, p, smem.pipeline);
   }
 }

@@ -10,6 +10,7 @@
 #define WGMMA_WIDTH BLOCK_M
 #include "pdl.cuh"
 #include "sm90_any_layout.cuh"
+#include "transposer.cuh"
 #include "wgmma_any_width.cuh"
 
 constexpr int kWarps = BLOCK_N / 16;  // that multiply
@@ -23,36 +24,10 @@ static_assert(!MN_MAJOR_A || BLOCK_M % 64 == 0, "an M-major tile is made of whol
 using Stage = AnyTiles<Fitted>;
 using Stages = Pipeline<Stage, STAGES>;
 
-// A warp has 16 columns of C, and lane 4g + t has columns g and g + 8 of rows 2t and 2t + 1, in
-// every eight. Turned over, and after a trade with its neighbor, it has four columns of one row.
-template <class T>
-__device__ void store_turned(const Operands& p, int row, int column, const float* acc) {
-  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  if constexpr (sizeof(T) == 2) {
-    if (p.n % 4 == 0) {
-      column += t % 2 * 8 + t / 2 * 4;
-      T* to = p.c_gmem + int64_t(row + g) * p.n + column;
-      const int rows = column < p.n ? p.m - row - g : 0;
-#pragma unroll
-      for (int i = 0; i < BLOCK_M; i += 8, to += 8ll * p.n) {
-        const uint32_t left = transposed(pack(T{}, acc[i / 2], acc[i / 2 + 1]));
-        const uint32_t right = transposed(pack(T{}, acc[i / 2 + 2], acc[i / 2 + 3]));
-        const uint32_t traded = __shfl_xor_sync(~0u, t % 2 ? left : right, 1);
-        const uint2 four = t % 2 ? uint2{traded, right} : uint2{left, traded};
-        if (i < rows) *reinterpret_cast<uint2*>(to) = four;
-      }
-      return;
-    }
-  }
-  T* to = p.c_gmem + int64_t(row + 2 * t) * p.n + column + g;
-#pragma unroll
-  for (int i = 0; i < BLOCK_M / 2; ++i) {
-    const int down = i / 4 * 8 + i % 2, across = i / 2 % 2 * 8;
-    if (row + 2 * t + down < p.m && column + g + across < p.n) {
-      to[int64_t(down) * p.n + across] = narrowed<T>(acc[i]);
-    }
-  }
-}
+struct Memory {
+  Stages pipeline;
+  Transposer<Out> transposers[kWarps / 4];
+};
 
 __device__ void produce(const Operands& p, const Schedule<Fitted>& schedule, Stages& pipeline) {
   Stages::PipelineState at;
@@ -67,8 +42,9 @@ __device__ void produce(const Operands& p, const Schedule<Fitted>& schedule, Sta
   }
 }
 
-__device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Stages& pipeline,
+__device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Memory& smem,
                         int warp) {
+  Stages& pipeline = smem.pipeline;
   const auto release = [&](uint32_t stage) {
     const uint32_t lane = threadIdx.x % 32;
     if (lane >= CLUSTER) return;
@@ -78,6 +54,7 @@ __device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Sta
   float acc[BLOCK_M / 2];
 #pragma unroll 1
   for (int tile = schedule.first(); tile < schedule.tiles(); tile = schedule.after(tile)) {
+    __builtin_assume(p.depth > 0);  // or the compiler may wait after each wgmma
     uint32_t last = 0;
 #pragma unroll 1
     for (int k = 0; k < p.depth; ++k, last = at.stage, at.advance()) {
@@ -94,30 +71,32 @@ __device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Sta
       wgmma_commit(), wgmma_wait<1>();
       if (k > 0) release(last);
     }
-    const auto [row, column] = schedule.corner(tile);
+    const int2 corner = schedule.corner(tile);
+    const int row = corner.x, column = corner.y + warp / 4 * 64;
     wgmma_wait<0>(), pin(acc);
     release(last);
-    store_turned<Out>(p, row, column + 16 * warp, acc);
+    smem.transposers[warp / 4].store<BLOCK_M>(
+        p.m - row, p.n - column, p.n, [&](int i) { return acc[i]; },
+        [&](int r) { return p.c_gmem + int64_t(row + r) * p.n + column; });
   }
 }
 
 template <class>
 struct FittedGemm {
   static constexpr int kThreads = 32 * kWarps + 32;  // and the producer
-  using Shared = Stages;
+  using Shared = Memory;
 
   __device__ static void run(const Operands& p) {
-    Stages& pipeline = dynamic_shared<Stages>();
+    Memory& smem = dynamic_shared<Memory>();
     const int warp = warp_index();
     const Schedule<Fitted> schedule(p);
-    __builtin_assume(p.depth > 0);  // or the compiler may wait after each wgmma
-    if (threadIdx.x == 0) pipeline.init(kWarps * CLUSTER);
+    if (threadIdx.x == 0) smem.pipeline.init(kWarps * CLUSTER);
     CLUSTER > 1 ? sync_cluster() : __syncthreads();
     pdl_wait_and_launch_dependents();
     if (warp < kWarps) {
-      consume(p, schedule, pipeline, warp);
+      consume(p, schedule, smem, warp);
     } else if (elected()) {
-      produce(p, schedule, pipeline);
+      produce(p, schedule, smem.pipeline);
     }
     __syncwarp();
     if constexpr (CLUSTER > 1) sync_cluster();  // none may leave while another can still signal it

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from warpbook import InputError, decode, fp4
+from warpbook.cuda.launch import watch_launches
 from warpbook.decode import experts_gpu
 
 
@@ -30,13 +31,13 @@ def assert_routed(assert_product, got, x, layers, chosen, bias=None):
     [
         ("nvfp4", "bfloat16", 1, False),
         ("nvfp4", "bfloat16", 7, True),
-        ("mxfp4", "float16", 70, False),
+        ("mxfp4", "float16", 50, False),
     ],
 )
 def test_each_pair_goes_through_its_expert(
     place, draw, mixture, assert_product, format, dtype, tokens, by_slot
 ):
-    """Expert 2 has no token. With 70, expert 0 has several segments."""
+    """Expert 2 has no token. With 50, expert 0 has several segments."""
     layers, stacked = mixture(place, format, 4, 21, 100)
     chosen = np.random.default_rng(0).choice(4, (2, tokens), p=[0.6, 0.1, 0, 0.3])
     chosen = chosen.astype(np.int32 if by_slot else np.int64)
@@ -46,8 +47,26 @@ def test_each_pair_goes_through_its_expert(
 
 
 @pytest.mark.gpu
+@pytest.mark.emulated("sm_89", "sm_90a", "sm_120a")
+@pytest.mark.parametrize("by_slot", [False, True])
+def test_a_prompt_takes_the_tiled_kernel(gpu, draw, mixture, assert_product, by_slot):
+    """Expert 0 has two segments and expert 1 none, and one pair names no expert."""
+    layers, stacked = mixture(gpu, "nvfp4", 3, 21, 100)
+    chosen = np.random.default_rng(0).choice(3, (48, 2), p=[0.8, 0, 0.2])
+    chosen[5, 1] = 3
+    x, bias = draw("bfloat16", 48, *[2] * by_slot, 100), draw("bfloat16", 3, 21)
+    with watch_launches() as launched:
+        got = gpu.get(decode.experts(gpu.put(x), stacked, gpu.put(chosen), gpu.put(bias)))
+    assert launched[-1].name.endswith("prefill_linear")
+    assert np.isnan(got[5, 1].astype(float)).all()
+    assert_routed(assert_product, got, x, layers, chosen, bias)
+
+
+@pytest.mark.gpu
 @pytest.mark.large
-@pytest.mark.parametrize(("count", "tokens", "slots"), [(1023, 300, 8), (40, 2, 4), (1, 33, 1)])
+@pytest.mark.parametrize(
+    ("count", "tokens", "slots"), [(1023, 300, 8), (40, 2, 4), (1, 33, 1), (150, 3000, 4)]
+)
 def test_the_ends_of_the_range(gpu, draw, mixture, assert_product, count, tokens, slots):
     layers, stacked = mixture(gpu, "nvfp4", count, 17, 72)
     chosen, x = (
@@ -73,7 +92,7 @@ def test_a_number_that_names_no_expert_gives_nan_there_alone(gpu, draw, mixture,
 
 @pytest.mark.gpu
 @pytest.mark.card
-@pytest.mark.parametrize("tokens", [1, 50])
+@pytest.mark.parametrize("tokens", [1, 50, 500])
 def test_one_graph_follows_the_router(gpu, draw, mixture, assert_product, tokens):
     import cupy
 

@@ -12,13 +12,17 @@ from warpbook.cuda.arrays import View
 from warpbook.cuda.copies import aligned_rows
 from warpbook.cuda.disassemble import disassemble
 from warpbook.cuda.launch import watch_launches
-from warpbook.decode import prefill_gpu
-from warpbook.decode.prefill_gpu import ON_MMA_SYNC, Tiling, on_wgmma
+from warpbook.decode import prefill_gpu, prefill_tilings
+from warpbook.decode.prefill_tilings import ON_MMA_SYNC, Tiling, on_wgmma
 
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
 L4 = Device("NVIDIA L4", (8, 9), "580.1", 24 << 30, 48 << 20, 0, 58, 99 << 10)
-TILINGS = [ON_MMA_SYNC, *(on_wgmma(*t) for t in [(256, 1), (208, 1), (32, 1), (128, 2), (48, 2)])]
-TILINGS += [on_wgmma(*t, x_in_place=True) for t in [(256, 1), (128, 2), (48, 1)]]
+TILINGS = [ON_MMA_SYNC, on_wgmma(32, 2), on_wgmma(56, 4, x_in_place=True)]
+TILINGS += [
+    on_wgmma(most, *warps, x_in_place=in_place)
+    for warps, most in prefill_tilings.MOST_TOKENS.items()
+    for in_place in (False, True)
+]
 TYPES = [("mxfp4", "bfloat16"), ("nvfp4", "float16")]
 
 
@@ -44,8 +48,8 @@ def multiply(gpu, moved):
 @pytest.mark.emulated("sm_89", "sm_90a", "sm_120a")
 def test_the_identity_gives_back_each_weight(gpu, draw, moved, monkeypatch):
     """No sum hides an error here: any code, scale or column that is misplaced shows."""
-    monkeypatch.setattr(prefill_gpu, "_LEAST_OUTPUTS", 1)
-    monkeypatch.setattr(prefill_gpu, "_DECODE_LAUNCH_US", 100)
+    monkeypatch.setattr(prefill_tilings, "_LEAST_OUTPUTS", 1)
+    monkeypatch.setattr(prefill_tilings, "_DECODE_LAUNCH_US", 100)
     q, eye = fp4.quantize(draw("float32", 21, 72), "mxfp4"), np.eye(72)[8:].reshape(2, 32, 72)
     x, w = gpu.put(eye.astype(draw("bfloat16").dtype)), decode.repack(moved(gpu, q))
     with watch_launches() as launched:
@@ -62,7 +66,7 @@ def test_a_thread_block_goes_on_to_another_part(multiply, draw, assert_product, 
     )
     x, bias, q = draw("float16", 20, 300), draw("float16", 18), draw("float32", 18, 300)
     q = fp4.quantize(q, "nvfp4")
-    assert_product(multiply(Tiling(True, 64, 1, 2), 2, x, q, bias), x, q, bias)
+    assert_product(multiply(Tiling(True, 64, 2, 1, 2), 2, x, q, bias), x, q, bias)
 
 
 @pytest.mark.gpu
@@ -73,9 +77,9 @@ def test_x_in_place_meets_each_weight_and_takes_no_copy(multiply, draw, format, 
     q = fp4.quantize(draw("float32", 21, 72) * 2.0 ** (np.arange(72, dtype="f4") // 16), format)
     eye = np.eye(72).astype(draw(dtype).dtype)
     with watch_launches() as launched:
-        got = multiply(on_wgmma(80, 1, x_in_place=True), 1, eye, q)
+        got = multiply(on_wgmma(72, 2, x_in_place=True), 1, eye, q)
     assert "reorder_k" not in [kernel.name for kernel in launched]
-    np.testing.assert_array_equal(got, multiply(on_wgmma(80, 1), 1, eye, q))
+    np.testing.assert_array_equal(got, multiply(on_wgmma(72, 2), 1, eye, q))
 
 
 @pytest.mark.gpu
@@ -94,7 +98,7 @@ def test_every_tiling_at_odd_sizes(multiply, draw, assert_product, tiling, forma
 def test_nan_spoils_its_own_row_or_column_in_any_group_of_tiles(multiply, draw, wgmma):
     x, w = draw("bfloat16", 600, 40), draw("float32", 140, 40)
     x[520, 2] = w[130, 3] = np.nan
-    got = multiply(Tiling(wgmma, 64, 1 if wgmma else 2, 3), 1, x, fp4.quantize(w, "nvfp4"))
+    got = multiply(on_wgmma(64, 2) if wgmma else ON_MMA_SYNC, 1, x, fp4.quantize(w, "nvfp4"))
     rows, columns = np.indices(got.shape)
     np.testing.assert_array_equal(np.isnan(got), (rows == 520) | (columns == 130))
     assert not (got == 77).any()
@@ -106,7 +110,7 @@ def test_nan_spoils_its_own_row_or_column_in_any_group_of_tiles(multiply, draw, 
 def test_real_sizes_by_their_plans(gpu, draw, moved, assert_product, shape):
     (m, n, k), seen = shape, set()
     x, q = draw("bfloat16", m, k), fp4.quantize(draw("float32", n, k), "nvfp4")
-    assert prefill_gpu.choose(find_device(), m, n, k)
+    assert prefill_tilings.choose(find_device(), m, n, k)
     for _ in range(3):
         got = gpu.get(decode.linear(gpu.put(x), decode.repack(moved(gpu, q))))
         seen.add(got.tobytes())
@@ -125,13 +129,13 @@ def test_reordering_transposes_each_four_by_four_pairs():
 
 def test_decoding_and_small_layers_keep_their_kernel():
     for shape in [(24, 28672, 8192), (64, 576, 576), (100_000, 16, 1024), (100, 2048, 2048)]:
-        assert prefill_gpu.choose(H100, *shape) is None
-    assert prefill_gpu.choose(H100, 33, 28672, 4096)[0].tokens == 48
+        assert prefill_tilings.choose(H100, *shape) is None
+    assert prefill_tilings.choose(H100, 33, 28672, 4096)[0].tokens == 40
 
 
 def test_a_few_tiles_are_split_and_many_are_not():
     for device, (m, n) in itertools.product([H100, L4], [(128, 1024), (2048, 28672)]):
-        tiling, parts = prefill_gpu.choose(device, m, n, 14336)
+        tiling, parts = prefill_tilings.choose(device, m, n, 14336)
         assert (tiling.wgmma, parts > 1) == (device is H100, m == 128)
 
 

@@ -7,7 +7,7 @@ import pytest
 from warpbook import sass
 from warpbook.cuda import Device, Source
 from warpbook.cuda.disassemble import disassemble
-from warpbook.decode import experts_gpu, linear_gpu, prefill_gpu
+from warpbook.decode import experts_gpu, linear_gpu, prefill_tilings
 from warpbook.fp4 import gpu
 from warpbook.gemm import sm90, tiles
 
@@ -64,7 +64,7 @@ SHIPPED = [
     ATTENTION,
     sm90.Tiling().kernel(()).source,
     tiles.choose(H100, 4096, 4096).kernel((("MN_MAJOR_B", 1),)).source,
-    prefill_gpu.choose(H100, 2048, 4096, 4096)[0].kernel("nvfp4", "bfloat16").source,
+    prefill_tilings.choose(H100, 2048, 4096, 4096)[0].kernel("nvfp4", "bfloat16").source,
     *(
         Source(f"attention/{file}.cu", (("FP8", 1),))
         for file in ("fp8_prepass", "sm90_fp8_attention", "fp8_attention")

@@ -7,6 +7,7 @@ import pytest
 
 from warpbook import emulator, paths
 from warpbook.cuda import nvrtc
+from warpbook.decode import prefill_tilings
 from warpbook.studies.hopper.pictures import descriptor_of
 
 pytestmark = pytest.mark.compiler
@@ -17,7 +18,7 @@ def test_each_line_of_ptx_in_the_prose_is_one_that_a_kernel_compiles_to():
     compiled = b" ".join(nvrtc.build(paths.KERNELS / file, "compute_90a", []) for file in files)
     switches = [("DIM", 64), ("FLOAT16", 0), ("CAUSAL", 0)]
     compiled += nvrtc.build(paths.KERNELS / "attention/flash.cu", "compute_90a", switches)
-    switches = [("TOKENS", 256), ("WARP_TILES", 1), ("STAGES", 5), ("SPLIT_K", 0)]
+    switches = prefill_tilings.on_wgmma(256, 2).kernel("mxfp4", "bfloat16").source.defines
     compiled += nvrtc.build(paths.KERNELS / "decode/sm90_prefill.cu", "compute_90a", switches)
     compiled += nvrtc.build(paths.KERNELS / "attention/sm90_int8_attention.cu", "compute_90a", [])
     prose = "".join(path.read_text() for path in paths.BOOK.glob("*/*.py"))

@@ -8,7 +8,7 @@ from warpbook.cuda.arguments import supported_view
 from warpbook.cuda.arrays import View
 from warpbook.cuda.copies import aligned_rows
 from warpbook.cuda.streams import callers_stream
-from warpbook.decode import layers, prefill_gpu
+from warpbook.decode import layers, prefill_gpu, prefill_tilings
 from warpbook.decode.weights import TILE, Weights
 from warpbook.fp4.formats import ceil_div
 from warpbook.gemm.tiles import Switches
@@ -71,7 +71,7 @@ def linear(array: Any, w: Weights, bias: Any = None, how: Tuning | Kernel | None
         if bias is not None and not (bias := View.of(bias)).contiguous:
             bias = aligned_rows(View.of(bias.array[None]))
         device, m = find_device(x.device), x.shape[0]
-        if how is None and (chosen := prefill_gpu.choose(device, m, n, k)):
+        if how is None and (chosen := prefill_tilings.choose(device, m, n, k)):
             prefill_gpu.launch(*chosen, w, x, View.of(out.array.reshape(m, n)), bias)
             return out.array
         if not isinstance(how, Kernel):

@@ -11,6 +11,7 @@ from warpbook.gemm.tiles import Switches
 # By the tile's rows of B, the most rows of A for whose sums there are registers.
 MOST_ROWS = {64: 256, 128: 256, 192: 200, 256: 136}
 _SHARED_BYTES, _MOST_STAGES = 226 << 10, 16
+TRANSPOSER_BYTES = 4608  # for each warpgroup: see kernels/include/transposer.cuh
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Tiling:
     @property
     def stages(self) -> int:
         stage_bytes = (self.block_m + self.block_n) * layouts.STEP_BYTES
-        return min(_SHARED_BYTES // stage_bytes, _MOST_STAGES)
+        room = _SHARED_BYTES - self.block_n // 64 * TRANSPOSER_BYTES
+        return min(room // stage_bytes, _MOST_STAGES)
 
     def kernel(self, types: Switches) -> Kernel:
         sizes = {"BLOCK_M": self.block_m, "BLOCK_N": self.block_n, "STAGES": self.stages}

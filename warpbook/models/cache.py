@@ -23,14 +23,18 @@ class NewKeys(NamedTuple):
 
 
 class Layer(cache_utils.CacheLayerMixin):
-    """transformers counts a batch's positions, padding included. The KVCache holds no padding."""
+    """transformers counts a batch's positions, padding included. The KVCache holds no padding.
+
+    Only the `first` layer counts: on a GPU, each counter would cost every step a launch.
+    """
 
     is_croppable, is_sliding = True, False
 
-    def __init__(self, format: str, capacity: int | None) -> None:
+    def __init__(self, format: str, capacity: int | None, first: "Layer | None") -> None:
         super().__init__()
         self.format, self.capacity, self.is_empty = format, capacity, True
         self.is_compileable = capacity is not None
+        self.first = first
         self.positions: Any = 0
 
     def lazy_initialization(self, key_states: Any, value_states: Any) -> None:
@@ -51,21 +55,22 @@ class Layer(cache_utils.CacheLayerMixin):
     def make_room(self, keys: Any) -> decode.KVCache:
         if not self.is_initialized:
             self.lazy_initialization(keys, keys)
-        self.positions += keys.shape[2]
-        self.is_empty = False
-        if not self.is_compileable and self.positions > self.kv.shape[2]:
-            self.kv = self.kv.grown(self.positions + self.positions // 4 + _SPARE)
+        if self.first is None:
+            self.positions += keys.shape[2]
+        self.is_empty, positions = False, self.get_seq_length()
+        if not self.is_compileable and positions > self.kv.shape[2]:
+            self.kv = self.kv.grown(positions + positions // 4 + _SPARE)
         return self.kv
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, Any]:
         """The mask covers only the new tokens. Each pass through the model asks this once."""
         if self.is_compileable and self.is_initialized:
-            fits = self.positions + query_length <= self.capacity
+            fits = self.get_seq_length() + query_length <= self.capacity
             torch._assert_async(fits, "The tokens do not fit the capacity of the cache.")
-        return query_length, self.positions
+        return query_length, self.get_seq_length()
 
     def get_seq_length(self) -> Any:
-        return self.positions
+        return (self if self.first is None else self.first).positions
 
     def get_max_length(self) -> int:
         return self.capacity or -1
@@ -82,7 +87,7 @@ class Layer(cache_utils.CacheLayerMixin):
                 self.positions = max(self.positions + tokens_to_remove, 0)
 
     def reset(self) -> None:
-        self.crop(-int(self.positions))
+        self.crop(-self.kv.shape[2] if self.is_initialized else 0)
         self.is_empty = True
 
     def reorder_cache(self, beam_idx: Any) -> None:
@@ -108,7 +113,8 @@ class Cache(cache_utils.Cache):
         if format not in FORMATS:
             raise InputError(f"format must be {either(FORMATS)}, not {format!r:.40}.")
         capacity = None if capacity is None else as_size("capacity", capacity)
-        super().__init__([Layer(format, capacity) for _ in range(model.config.num_hidden_layers)])
+        first, others = Layer(format, capacity, None), range(1, model.config.num_hidden_layers)
+        super().__init__([first, *(Layer(format, capacity, first) for _ in others)])
 
     @property
     def nbytes(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from warpbook import decode, fp4
 from warpbook.cuda.arrays import View, numpy_dtype
-from warpbook.decode import prefill_gpu, reference
+from warpbook.decode import prefill_gpu, prefill_tilings, reference
 from warpbook.emulator import EmulatedGpu
 
 TOKENS, OUTPUTS, COLUMNS = 128, 128, 256
@@ -33,6 +33,6 @@ def both_kernels(gpu: EmulatedGpu) -> Iterator[dict[str, object]]:
         }
 
     yield counted("decode", decode.linear(there, w).get())
-    tiling = prefill_gpu.Tiling(wgmma=True, tokens=TOKENS, warp_tiles=1, stages=8)
+    tiling = prefill_tilings.on_wgmma(TOKENS, warpgroups=2)
     prefill_gpu.launch(tiling, 1, w, View.of(there), View.of(out), None)
     yield counted("prefill", out.get())

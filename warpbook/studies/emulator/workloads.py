@@ -14,7 +14,7 @@ from warpbook.attention import gpu as library_attention
 from warpbook.attention.masks import Mask
 from warpbook.cuda import Kernel, Source, find_device, nvrtc
 from warpbook.cuda.arrays import View, numpy_dtype, upload
-from warpbook.decode import cache_gpu, linear_gpu, prefill_gpu
+from warpbook.decode import cache_gpu, linear_gpu, prefill_gpu, prefill_tilings
 from warpbook.errors import SetupError
 from warpbook.fp4 import probe
 from warpbook.gemm import fitted, sm90, tiles, waves
@@ -310,7 +310,7 @@ def _hopper() -> Named:
         w = decode.repack(fp4.quantize(_normal("float32", 40, 320), "nvfp4").to("cuda"))
         x = View.of(upload(_normal("bfloat16", 40, 320, seed=1)))
         out = x.empty((40, 40), x.dtype)
-        prefill_gpu.launch(prefill_gpu.on_wgmma(48, 1), 1, w, x, out, None)
+        prefill_gpu.launch(prefill_tilings.on_wgmma(48, 2), 1, w, x, out, None)
         return [out.array]
 
     top, small = waves.Choice(sm90.Tiling()), sm90.Tiling(64, 64, 12, 1, 16, 1)

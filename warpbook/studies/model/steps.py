@@ -60,7 +60,7 @@ def step(model: Any, context: int) -> dict[str, Call]:
 
 
 def prompt(model: Any, tokens: int) -> dict[str, Call]:
-    """Reading a prompt into a new cache. Its kernels are long, so it needs no graph."""
+    """Reading a prompt into a new cache, compiled and not. Its long kernels need no graph."""
     ids, is_ours = _ids(model, tokens), hasattr(model, "_warpbook_unconverted")
 
     @torch.no_grad()
@@ -70,7 +70,7 @@ def prompt(model: Any, tokens: int) -> dict[str, Call]:
 
     compiled = functools.partial(read, _compiled(model))
     _must_agree(compiled(), read(model))
-    return {"": compiled}
+    return {"": compiled, "eager": functools.partial(read, model)}
 
 
 def _compiled(model: Any) -> Any:
@@ -90,7 +90,7 @@ def _static_cache(model: Any, capacity: int) -> Any:
 def _counters(cache: Any) -> list[Any]:
     """What a step adds one to, all as int32."""
     if isinstance(cache, models.Cache):
-        found = [x for layer in cache.layers for x in (layer.positions, layer.kv.lengths)]
+        found = [cache.get_seq_length(), *(layer.kv.lengths for layer in cache.layers)]
     else:
         found = [layer.cumulative_length for layer in cache.layers]
     return [x.view(-1).view(torch.int32) for x in found]

@@ -34,7 +34,9 @@ def cases(model: str = "") -> tuple[Case, Case]:
     label = model or "llama-8b"
     return (
         _case(f"{label} 1x{CONTEXT}", model, "step", CONTEXT, ("", *PARTS), calls=8, rounds=11),
-        _case(f"{label} prefill 1x{PROMPT}", model, "prompt", PROMPT, ("",), calls=1, rounds=5),
+        _case(
+            f"{label} prefill 1x{PROMPT}", model, "prompt", PROMPT, ("", "eager"), calls=1, rounds=5
+        ),
     )
 
 
