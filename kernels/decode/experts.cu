@@ -26,24 +26,17 @@ __device__ Layer layer_of(Layer layer, Segment segment) {
   return layer;
 }
 
-#ifndef TRIPS
-#define TRIPS 1
-#endif
 // The kernel before may still be writing the choice, so what is there now is only a guess. A wrong
 // one costs a useless prefetch. It is read past L1, where it could go stale.
 __device__ void prefetch_a_guess(const Layer& all, const Routing& routing, int pair) {
   const uint32_t guess = __ldcg(static_cast<const int*>(routing.choice_of(pair)));
-  if (guess >= routing.experts) return;
+  const int first_step = threadIdx.x / 32 * LOADS;
+  if (guess >= routing.experts || first_step >= all.steps) return;
   const Layer layer = layer_of(all, {int(guess)});
   const ExpertsLinear linear(layer);
 #pragma unroll
-  for (int trip = 0; trip < TRIPS; ++trip) {
-    const int first_step = (threadIdx.x / 32 + trip * WARPS) * LOADS;
-    if (first_step >= all.steps) return;
-#pragma unroll
-    for (int i = 0; i < LOADS * TILES; ++i) {
-      WarpMma::prefetch(layer, linear.step_of(i % TILES, first_step) + i / TILES);
-    }
+  for (int i = 0; i < LOADS * TILES; ++i) {
+    WarpMma::prefetch(layer, linear.step_of(i % TILES, first_step) + i / TILES);
   }
 }
 

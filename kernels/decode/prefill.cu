@@ -55,7 +55,7 @@ struct Stage {
 
 struct Shared {
   Stage stages[kStages];
-  Transposer<Stored> transposer;
+  Transposer<Stored> transposers[WARPGROUPS];
 };
 
 // Tokens and rows of W for a thread block, its threads, and its shared memory.
@@ -64,6 +64,7 @@ extern "C" __constant__ int prefill_linear_shape[4] = {kTokens, 16 * kTiles, kTh
 
 extern "C" __global__ void __launch_bounds__(kThreads) prefill_linear(const Prefill p) {
   Shared& smem = dynamic_shared<Shared>();
+  if (!ROUTED) prefetch(p);
   pdl_wait_and_launch_dependents();
   if (!Work::exists(p, blockIdx.x)) return;
   const Work work(p, blockIdx.x);
@@ -89,6 +90,6 @@ extern "C" __global__ void __launch_bounds__(kThreads) prefill_linear(const Pref
 
 #pragma unroll
   for (int i = 0; i < kWarpTiles; ++i) {
-    epilogues[i].store(p, work, warps_tile(i), acc[i][0], smem.transposer);
+    epilogues[i].store(p, work, warps_tile(i), acc[i][0], smem.transposers[threadIdx.x / 128]);
   }
 }

@@ -85,6 +85,16 @@ __device__ inline int warps_tile(int i) {
   return i * kWarps + threadIdx.x / 32;
 }
 
+// While the kernel before still runs, each warp asks L2 for the weights of its first four steps.
+__device__ inline void prefetch(const Prefill& p) {
+  const Work work(p, blockIdx.x);
+#pragma unroll 1
+  for (int i = 0; i < min(work.steps, 4) * kWarpTiles; ++i) {
+    const int64_t tile = work.stored_tile(p, warps_tile(i % kWarpTiles));
+    WarpMma::prefetch(p.layer, tile * p.layer.steps + work.first_step + i / kWarpTiles);
+  }
+}
+
 // For one of a warp's tiles. It is made before the main loop, so that its loads wait for nothing.
 struct Epilogue {
   float factors[2];  // of the lane's rows of W, g and g + 8

@@ -1,4 +1,4 @@
-// The layer for many tokens on wgmma: a persistent grid, with a producer warp and two to four
+// The layer for many tokens on wgmma: a persistent grid, with a producer warp and two or three
 // warpgroups that unpack W into the MMA's registers.
 #include "pipeline.cuh"
 #include "prefill.cuh"
@@ -10,13 +10,10 @@
 #ifndef X_IN_PLACE
 #define X_IN_PLACE 0  // if not, x has been through reorder_k.cu
 #endif
-#ifndef AHEAD
-#define AHEAD kStages
-#endif
 constexpr int kThreads = 32 * kWarps + 128;
 // What the producer's warpgroup keeps, and what that leaves for each of the others.
 constexpr int kProducerRegisters = WARPGROUPS == 2 ? 40 : 32;
-constexpr int kConsumerRegisters = WARPGROUPS == 2 ? 232 : WARPGROUPS == 3 ? 160 : 112;
+constexpr int kConsumerRegisters = WARPGROUPS == 2 ? 232 : 160;
 
 // The codes and the scales are matrices with a row for each tile of W.
 struct PrefillMaps {
@@ -139,16 +136,6 @@ __device__ void produce(const PrefillMaps& maps, const Prefill& p, Stages& pipel
       pipeline.stages[at.stage].load(maps, work.first_token, work.stored_tile(p, 0),
                                      work.first_step + step, pipeline.full[at.stage]);
     }
-  }
-}
-
-// While the kernel before still runs, each warp asks L2 for the weights of its first stages.
-__device__ void prefetch(const Prefill& p) {
-  const Work work(p, blockIdx.x);
-#pragma unroll 1
-  for (int i = 0; i < min(work.steps, AHEAD) * kWarpTiles; ++i) {
-    const int64_t tile = work.stored_tile(p, warps_tile(i % kWarpTiles));
-    WarpMma::prefetch(p.layer, tile * p.layer.steps + work.first_step + i / kWarpTiles);
   }
 }
 

@@ -11,21 +11,21 @@ from warpbook.fp4.formats import ceil_div
 from warpbook.gemm import fitted, rates, split_k, waves
 
 # By warpgroups and tiles of a warp, the most tokens for whose sums there are registers.
-MOST_TOKENS = {(2, 1): 256, (2, 2): 128, (3, 1): 192, (4, 1): 128}
+MOST_TOKENS = {(2, 1): 256, (2, 2): 128, (3, 1): 192}
 _LEAST_OUTPUTS = 512  # a narrower layer is bound by x, which these kernels may copy first
-_MARGIN = 0.92  # of the decode kernel's time, which these must promise
 _MOST_STEPS = 1 << 21  # TMA counts a tile's bytes of codes in 31 bits
 _SHARED_BYTES, _MOST_STAGES = 226 << 10, 12
 _TILE_BYTES = 640  # a step of 16 rows of W, with its scales and some room
 
-# Fitted to an H100's times, on other shapes than those of the sweep. The decode kernel takes 32
-# tokens past so many weights in a microsecond.
-_DECODE_LAUNCH_US, _DECODE_WEIGHTS_PER_US = 3.4, 3.3e6
-_LAUNCH_US, _TILE_US, _STORE_US = 1.2, 2.0, 3.3  # the last for a full tile
-_REORDER_US, _REORDER_BYTES_PER_US = 1.3, 5e6
-_STEP_US = 0.61  # a full tile's MMAs
-_UNPACKING_US = {False: 0.116, True: 0.24}  # for each tile of a warp in a step, by `x_in_place`
-_WAITING_US = 0.12  # once in a step
+# Fitted to an H100's times, on other shapes than those of the sweep. In the decode kernel, an SM
+# takes 32 tokens past so many weights in a microsecond.
+_DECODE_LAUNCH_US, _DECODE_WEIGHTS_PER_US = 2.6, 0.0255e6
+_LAUNCH_US, _TILE_US, _STORE_US = 1.14, 0.468, 3.3  # the last for a full tile
+_REORDER_US, _REORDER_BYTES_PER_US = 1.6, 4.27e6
+_READ_WEIGHTS_PER_US = 5.14e6
+_STEP_US = 0.569  # a full tile's MMAs
+_UNPACKING_US, _IN_PLACE_US = 0.132, 0.274  # for a step of 128 rows of W, in either way
+_WAITING_US = 0.121  # once in a step
 _MMA_SYNC_STEP_US = 0.5  # on mma.sync, in its one tiling
 
 
@@ -99,7 +99,7 @@ def choose(device: Device, m: int, n: int, k: int) -> tuple[Tiling, int] | None:
         for parts in (1, *split_k.counts(device, tiling.thread_blocks(m, n), steps))
     }
     best = min(times, key=times.__getitem__)
-    return best if times[best] < _MARGIN * _decoding_microseconds(device, m, n, k) else None
+    return best if times[best] < _decoding_microseconds(device, m, n, k) else None
 
 
 def for_experts(device: Device, pairs: int, experts: int, n: int, k: int) -> Tiling | None:
@@ -117,20 +117,27 @@ def for_experts(device: Device, pairs: int, experts: int, n: int, k: int) -> Til
 
 
 def _decoding_microseconds(device: Device, m: int, n: int, k: int) -> float:
-    """A long K makes x too large for L1, which costs that kernel up to a fifth."""
-    weights = ceil_div(m, layers.DECODE_ROWS) * n * k * (1.2 if k > 8192 else 1)
-    share = device.multiprocessors / rates.SMS
-    return _DECODE_LAUNCH_US + weights / _DECODE_WEIGHTS_PER_US / share
+    """The busiest SM's. A long K makes x too large for L1, which costs that kernel up to a fifth."""
+    rounds = ceil_div(
+        ceil_div(m, layers.DECODE_ROWS) * ceil_div(n, 2 * TILE), device.multiprocessors
+    )
+    weights = rounds * 2 * TILE * k * (1.2 if k > 8192 else 1)
+    return _DECODE_LAUNCH_US + weights / _DECODE_WEIGHTS_PER_US
 
 
 def _microseconds(device: Device, tiling: Tiling, parts: int, m: int, n: int, steps: int) -> float:
     share = tiling.tokens * tiling.outputs / rates.FULL_TILE
     step, launches = _MMA_SYNC_STEP_US, _LAUNCH_US
     if tiling.wgmma:
-        unpacking = _UNPACKING_US[tiling.x_in_place] * tiling.outputs / 128
+        unpacking = (_IN_PLACE_US if tiling.x_in_place else _UNPACKING_US) * tiling.outputs / 128
         step = waves.longer(_STEP_US * share, unpacking + _WAITING_US)
         if not tiling.x_in_place:
             launches += _REORDER_US + 4 * m * steps * STEP / _REORDER_BYTES_PER_US
     tile = ceil_div(steps, parts) * step + _TILE_US + _STORE_US * share
     rounds = ceil_div(parts * tiling.thread_blocks(m, n), device.multiprocessors)
-    return launches + rounds * tile + split_k.microseconds(m, n, tiling.tokens, parts)
+    reading = n * steps * STEP / _READ_WEIGHTS_PER_US
+    return (
+        launches
+        + waves.longer(rounds * tile, reading)
+        + split_k.microseconds(m, n, tiling.tokens, parts)
+    )

@@ -9,7 +9,7 @@ from warpbook.cuda import Device, Kernel, Source
 from warpbook.cuda.arrays import View
 from warpbook.cuda.structs import POINTER, Struct
 from warpbook.fp4.formats import ceil_div
-from warpbook.gemm.rates import LAUNCH_US, MEMORY_BYTES_PER_US
+from warpbook.gemm import rates
 from warpbook.gemm.tiles import Switches
 
 _PARTS = Struct(
@@ -37,7 +37,7 @@ def microseconds(m: int, n: int, block_m: int, parts: int) -> float:
     if parts == 1:
         return 0
     workspace_bytes = 4 * math.prod(workspace_shape(m, n, block_m, parts))
-    return LAUNCH_US + 2 * workspace_bytes / MEMORY_BYTES_PER_US
+    return rates.SUM_US + 2 * workspace_bytes / rates.WORKSPACE_BYTES_PER_US
 
 
 def workspace_shape(m: int, n: int, block_m: int, parts: int) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from warpbook.gemm import fitted, layouts, rates, sm90, split_k, tiles
 
 Tiling = sm90.Tiling | fitted.Tiling | tiles.Tiling | tiles.Skinny
 
-_MARGIN = 0.85  # a split must promise this share of the time, or less: its estimate is the rougher
+_MARGIN = 0.95  # a split must promise this share of the time, or less: its estimate is the rougher
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ def choose(device: Device, a: View, b: View, c: View, portable: bool = False) ->
         return estimate(device, choice, m, n, depth)
 
     whole = min(map(Choice, _for_whole_k(device, a, b, c, by_wgmma)), key=microseconds)
-    candidates = sm90.TILINGS if by_wgmma else tiles.fitting(device, a.dtype)
+    usual = sm90.TILINGS if by_wgmma else tiles.fitting(device, a.dtype)
+    candidates = [*(t for t in usual if _cluster(t) == 1), *_fitted(a, by_wgmma)]
     splits = (
         Choice(tiling, parts)
         for tiling in candidates
-        if _cluster(tiling) == 1
         for parts in split_k.counts(device, thread_blocks(tiling, m, n), depth)
     )
     best = min(splits, key=microseconds, default=whole)
@@ -43,13 +43,18 @@ def choose(device: Device, a: View, b: View, c: View, portable: bool = False) ->
 
 
 def _for_whole_k(device: Device, a: View, b: View, c: View, by_wgmma: bool) -> list[Tiling]:
-    (m, n), fits = c.shape, by_wgmma and a.dtype != "int8"
+    (m, n), fits = c.shape, _fitted(a, by_wgmma)
     few_rows = None if layouts.switches(a, b) else tiles.for_few_rows(m)
     if few_rows and (isinstance(few_rows, tiles.Skinny) or not fits):
         return [few_rows]
     if not by_wgmma:
         return [tiles.by_waves(device, m, n, a.dtype)]
-    return [sm90.choose(device, a, b, c), *(fitted.tilings(m, layouts.mn_major(a)) if fits else ())]
+    return [sm90.choose(device, a, b, c), *fits]
+
+
+def _fitted(a: View, by_wgmma: bool) -> list[Tiling]:
+    fits = by_wgmma and a.dtype != "int8"
+    return [*fitted.tilings(a.shape[0], layouts.mn_major(a))] if fits else []
 
 
 def thread_blocks(tiling: Tiling, m: int, n: int) -> int:
@@ -63,7 +68,7 @@ def estimate(device: Device, choice: Choice, m: int, n: int, depth: int) -> floa
     store = rates.TURNED_STORE_US if isinstance(tiling, fitted.Tiling) else rates.STORE_US
     ends = rates.TILE_US + store * tiling.block_m * tiling.block_n / rates.FULL_TILE
     waves = ceil_div(parts * thread_blocks(tiling, m, n), device.multiprocessors)
-    multiplying = waves * (ceil_div(depth, parts) * step_microseconds(tiling, m) + ends)
+    multiplying = waves * (ceil_div(depth, parts) * step_microseconds(tiling, m, depth) + ends)
     reading = (m + n) * depth * layouts.STEP_BYTES / rates.MEMORY_BYTES_PER_US
     summing = split_k.microseconds(m, n, tiling.block_m, parts)
     return rates.LAUNCH_US + longer(multiplying, reading) + summing
@@ -74,24 +79,21 @@ def longer(first: float, second: float) -> float:
     return math.sqrt(math.hypot(first**2, second**2))
 
 
-def step_microseconds(tiling: Tiling, m: int) -> float:
+def step_microseconds(tiling: Tiling, m: int, depth: int) -> float:
     """For one thread block's step of K. The kernels for few rows only wait for their loads."""
     rows, columns, cluster = tiling.block_m, tiling.block_n, _cluster(tiling)
     share = rows * columns / rates.FULL_TILE
-    loading = (rows + columns / cluster) * layouts.STEP_BYTES / rates.SM_BYTES_PER_US
+    loading = (rows + columns) * layouts.STEP_BYTES / rates.SM_BYTES_PER_US
     if isinstance(tiling, tiles.Tiling) and tiling in tiles.TILINGS:
         return rates.MMA_SYNC_STEP_US * share / tiles.TILINGS[tiling]
     if isinstance(tiling, tiles.Tiling | tiles.Skinny):
         return loading
-    # TMA writes both tiles. Each warpgroup reads its 64 rows of one, and the whole of the other.
-    divided = columns if isinstance(tiling, fitted.Tiling) else rows
-    lines = rows + columns + divided + rows * columns / 64
-    passing = lines * layouts.STEP_BYTES / rates.SHARED_BYTES_PER_US
-    step = max(rates.WGMMA_STEP_US * share, loading, passing) + rates.STEP_WAIT_US
+    step = longer(rates.WGMMA_STEP_US * share, loading) + rates.STEP_WAIT_US
     if m <= rows:
         return step
     past_the_edge = min(-m % (cluster * rows), rows) * isinstance(tiling, sm90.Tiling)
-    return step * (1 if cluster > 1 else rates.UNSHARED) + rates.EDGE_US * past_the_edge / 128
+    unshared = cluster == 1 and depth > rates.SHORT_K
+    return step * (rates.UNSHARED if unshared else 1) + rates.EDGE_US * past_the_edge / 128
 
 
 def _cluster(tiling: Tiling) -> int:
