@@ -146,11 +146,14 @@ observed(
 # %% [markdown]
 # Eight experts in one launch, at 14 MB, lie between the first two bars. If imp's card is like ours in this, size could explain a part of what it loses, and not all of it.
 #
-# **It cannot start early.** The linear layer asks L2 for its first weights while the kernel before it still runs, by [programmatic dependent launch](ladder.ipynb). Here that kernel is the router, and the addresses are not known until it ends.
-# The first load of weights also waits for a load of the choice, which adds one trip to L2. An expert's second matrix could be prefetched, since its choices are old by then. Our kernel cannot tell the two apart.
+# **It cannot be sure what to prefetch.** The linear layer asks L2 for its first weights while the kernel before it still runs, by [programmatic dependent launch](ladder.ipynb). For an expert's first matrix, that kernel may be the router, and the addresses are not known until it ends.
+# For the second matrix, the choices are old by then. Our kernel cannot tell the two apart, so it guesses: it prefetches for whatever choice lies in memory, and reads the choice again after its wait. A wrong guess changes no result.
+
+# %% tags=["remove-input"]
+source("kernels/decode/experts.cu", "prefetch_a_guess")
 
 # %% [markdown]
-# So we time eight scattered experts beside one dense layer of the same weights, and beside a kernel that only reads as many bytes.
+# So we time eight scattered experts beside one dense layer of the same weights, and beside a kernel that only reads as many bytes. The choices are old, so every guess is right. Straight after a router, expect about a microsecond more.
 
 # %%
 one_token = mixture.case(8, 128, 1536, 2048)
@@ -207,7 +210,7 @@ observed(
 # The atomics can order an expert's pairs differently on each run. No result shows that, since each row of x is a column of the MMA's B, and columns do not mix.
 #
 # The host never learns how many segments there are. So it launches enough for the worst case, in which every expert ends with a short one, and the spare thread blocks leave at once.
-# Nothing is copied: a block looks its rows of x up through a small table in shared memory, and writes each output straight to its pair's place.
+# With segments this small, nothing is copied: a block looks its rows of x up through a small table in shared memory, and writes each output straight to its pair's place.
 
 # %% tags=["remove-input"]
 source("kernels/decode/experts.cu", "decode_experts")
@@ -231,6 +234,41 @@ observed(
 # %% [markdown]
 # The sort is a launch of its own. `experts` skips it for one token, and while there are at most a quarter as many pairs as experts, since few would then share one.
 #
+# ## A prompt: segments as tiles
+#
+# With 2,048 tokens an expert has 128 pairs on average. In segments of 32, its weights are unpacked four or five times over. [The kernel for prompts](prefill.ipynb) unpacks them once for a whole tile of tokens, so let a segment be such a tile.
+# Three things change. TMA fetches boxes of neighboring rows, so a small kernel first copies each pair's row of x to its sorted place. A thread block takes its tokens and its expert from the table of segments. And the epilogue sends each row back to its pair's place.
+
+# %% tags=["remove-input"]
+source("kernels/decode/gather_rows.cu", "gather_rows")
+
+# %% [markdown]
+# How high should a tile be? At exactly 128, about half of the experts would have a few pairs too many, and each of those would cost a second tile. An even router's counts spread by about the root of their mean, which is 11.
+# So the library leaves room for two such deviations, and takes 152. It uses this kernel once the experts have 32 pairs each, on average.
+
+# %%
+PROMPTS = (512, 2048)
+prompts = [mixture.prompt_case(tokens, 8, 128, 1536, 2048) for tokens in PROMPTS]
+prompt_runs = chapter.measure("expert_prompts", prompts)
+
+# %% tags=["hide-input"]
+KERNELS = {"warpbook": "segments as tiles", "decode kernel": "segments of up to 32"}
+for run in prompt_runs:
+    fig, axes = figure(len(prompts), height=1.5)
+    for tokens, case, (ax,) in zip(PROMPTS, prompts, axes, strict=True):
+        run_bars(ax, run, case.name, KERNELS, ["ours", "step"])
+        ax.set_title(f"{tokens:,} tokens")
+    show(fig, "Each token goes through 8 of 128 experts. The sort and the copy count.", source=run)
+observed(
+    "tiles-serve-a-mixtures-prompt",
+    "With 2,048 tokens, tiles are at least twice as fast.",
+    lambda run: run.speedup(prompts[1].name, "warpbook", "decode kernel"),
+    on=prompt_runs.book,
+    at_least=2,
+    unit="× the speed",
+)
+
+# %% [markdown]
 # ## Exercise
 #
 # 100 pairs go to 4 experts, in segments of up to 8. How many segments can the router cause at the least, and at the most?
@@ -248,6 +286,5 @@ observed(
 # %% [markdown]
 # ## Limits
 #
-# - Only one token is timed, and the kernels take their tuning from the dense layer's.
-# - A segment has at most 32 rows. With hundreds of tokens for each expert, a tiled GEMM would read the weights less often.
+# - One shape of expert is timed, with an even router and no peer. The kernels take their tuning from the dense layer's.
 # - The sort is one thread block. The router, the activation and the weighted sum of a token's outputs are yours.

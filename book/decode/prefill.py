@@ -15,7 +15,7 @@ import numpy as np
 
 from warpbook import decode
 from warpbook.measure import Contender
-from warpbook.notebook import Chapter, diagrams, glue, hypothesis, observed, source
+from warpbook.notebook import Chapter, diagrams, glue, observed, source
 from warpbook.studies.decode import peers, prompts
 from warpbook.studies.decode.borrowed import model_shapes, show_sweep
 from warpbook.studies.decode.cases import product_case, repacked
@@ -161,7 +161,7 @@ source("kernels/decode/sm90_prefill.cu", "Stage", "start_half", "consume")
 # The rows' factors and the bias are applied there. The strip has 20 floats to a line, which spreads a store's 32 lanes over all the banks.
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the epilogue", "code_prompt_hide": "Hide the epilogue"}
-source("kernels/decode/prefill.cuh", "Work", "Transposer")
+source("kernels/decode/prefill.cuh", "Work", "Epilogue")
 
 # %% [markdown]
 # 64 tokens through 4,096 outputs are only 32 thread blocks' work. Such a layer is [split along K](../hopper/waves.ipynb), and only the first part adds the bias.
@@ -202,19 +202,14 @@ observed(
 )
 
 # %% [markdown]
-# Four shapes are few. With a GPU, the next cell times a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens. **The book has no recording of it yet.**
+# Four shapes are few. So here is a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens.
 
 # %%
-if chapter.device:
-    *_, run = chapter.measure("sweep", cases)
-    show_sweep(run, cases, "humming", "Humming")
+sweep = chapter.measure("sweep", cases)
 
 # %% tags=["hide-input"]
-hypothesis(
-    "the-sweep-leads-humming",
-    "Over the sweep, the geometric mean of our speed is about 1.2 times Humming's. The lead comes from few tokens: from 64 on, the two are about level, and some shapes lose.",
-    experiment="run `warpbook run decode/prefill`.",
-)
+for run in sweep:
+    show_sweep(run, cases, "humming", "Humming")
 
 # %% [markdown]
 # ## Exercise

@@ -64,10 +64,10 @@ diagrams.show(
 #
 # > time = a launch + ⌈tiles / SMs⌉ × the steps of K × the tile's time for a step
 #
-# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.57 µs come to 13.6. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
+# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.59 µs come to 14. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
 # The middle one wins. If reading A and B from memory takes longer than that, reading counts instead.
 #
-# A step takes as long as the slowest of three things: its MMAs, its loads from L2, and its traffic through shared memory. The library's estimate also charges for each tile's start and stores, for a tile of B that no cluster shares, and for rows past the edge.
+# A step takes as long as the slower of its MMAs and its loads, for an SM can take in only about 125 GB/s. The library's estimate also charges for each tile's start and stores, for a tile of B that no cluster shares, and for rows past the edge.
 # `longer` gives the longer of two times that overlap, and up to a fifth more where they are alike.
 
 # %% tags=["remove-input"]
@@ -101,10 +101,11 @@ source("warpbook/gemm/fitted.py", "tilings")
 # %% [markdown]
 # The stages and the producer's loop are those of [the usual kernel](kernel.ipynb), and in the MMA the descriptors trade places. A tile of 136×256 has four warpgroups, with 68 sums in each thread. The producer is a single warp, and there is no `setmaxnreg`.
 # The price comes at the end. The sums lie transposed, so a lane has neighboring *rows* of C, which are far apart in memory.
-# [`movmatrix`](../decode/cache.ipynb#from-scores-to-probabilities), which is `transposed` below, turns each 8×8 block over, and one shuffle then gives a lane four neighbors, so that four lanes fill a sector. Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.
+# A warp could turn its sums over by itself. But it has only 16 columns, which are 32 bytes of a row, and L2 takes such scattered sectors slowly. So four warps pool their 64 columns in shared memory, a strip of 16 rows at a time, and eight neighboring threads then store one whole line of 128 bytes.
+# Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.
 
 # %% tags=["remove-input"]
-source("kernels/gemm/sm90_fitted.cu", "store_turned")
+source("kernels/include/transposer.cuh", "Transposer")
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the whole kernel", "code_prompt_hide": "Hide the whole kernel"}
 source("kernels/gemm/sm90_fitted.cu")
@@ -176,25 +177,18 @@ source("kernels/gemm/sum_parts.cu", "sum_parts")
 
 # %% tags=["hide-input"]
 LONG = (256, 256, 32768)
-ways = [
-    (64, 64, 1),
-    (64, 64, 2),
-    (64, 64, 4),
-    (64, 64, 8),
-    (64, 128, 16),
-    (128, 128, 32),
-    (128, 256, 64),
-]
-times = pd.Series(
-    {
-        f"{m}×{n}, " + (f"{parts} parts" if parts > 1 else "no split"): any_shape.estimate(
-            LONG, any_shape.in_parts(m, n, parts)
-        )
-        for m, n, parts in ways
-    }
-)
+ways = {
+    "64×64, no split": any_shape.in_parts(64, 64, 1),
+    "64×64, 2 parts": any_shape.fitted_in_parts(64, 64, 2),
+    "64×64, 4 parts": any_shape.fitted_in_parts(64, 64, 4),
+    "64×64, 8 parts": any_shape.fitted_in_parts(64, 64, 8),
+    "64×128, 16 parts": any_shape.fitted_in_parts(64, 128, 16),
+    "128×128, 32 parts": any_shape.fitted_in_parts(128, 128, 32),
+    "128×256, 64 parts": any_shape.fitted_in_parts(128, 256, 64),
+}
+times = pd.Series({name: any_shape.estimate(LONG, way) for name, way in ways.items()})
 fig, [[ax]] = figure(height=2.8)
-colors = ["ours" if any_shape.in_parts(*way) == any_shape.chosen(LONG) else "step" for way in ways]
+colors = ["ours" if way == any_shape.chosen(LONG) else "step" for way in ways.values()]
 bars(ax, times, colors, format_spec=".1f", label="estimated µs", better="shorter")
 show(
     fig,
@@ -203,16 +197,16 @@ show(
 )
 observed(
     "the-library-takes-eight-parts",
-    "For this shape, matmul takes tiles of 64×64 and eight parts.",
-    any_shape.chosen(LONG) == any_shape.in_parts(64, 64, 8),
+    "For this shape, matmul takes tiles of 64×64 in clusters of two, and eight parts.",
+    any_shape.chosen(LONG) == ways["64×64, 8 parts"],
 )
 
 # %% [markdown]
-# Those costs are rougher than the others, so `matmul` splits only where they promise to save 15% of the time.
+# Those costs are rougher than the others, so `matmul` splits only where they promise to save 5% of the time.
 #
 # ## Two hard shapes, and forty others
 #
-# First come the two shapes above. Then a seeded sweep: layers of five models, with 1 to 4,096 rows. The estimate's rates come from the times of other shapes.
+# First come the two shapes above. Then a seeded sweep: layers of five models, with 1 to 4,096 rows. The estimate's rates were fitted to the times of other shapes than the sweep's.
 
 # %%
 rivals = [Contender("warpbook", lambda a, b: [gemm.matmul(a, b.T)]), peers.CUBLAS]
@@ -282,5 +276,5 @@ observed(
 # - A fitted tile fits only M. Its columns of C are a multiple of 64, so some shapes still leave a fifth of the SMs idle. *Stream-K* would split just the tiles that are left over. We have not built it.
 # - Each height of tile is a kernel of its own, which is compiled at its first use. INT8 has no fitted tiles.
 # - A split's parts meet in global memory, after a second launch. A cluster could add them in shared memory.
-# - A split has one wave at most, and no clusters.
+# - A split has one wave at most.
 # - On other cards, `matmul` makes the same estimate with the H100's rates for `mma.sync`, and that card's number of SMs.

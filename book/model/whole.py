@@ -277,6 +277,11 @@ def milliseconds(run):
     return pd.DataFrame(columns | {"the rest": whole - sum(parts)}, SIDES.values())
 
 
+def reading(run, side, case=prompt.name):
+    """Compiled or not, whichever is faster."""
+    return np.min([run.us(case, timing.contender(side, way)) for way in timing.WAYS])
+
+
 stored = [traffic.stored_gigabytes(timing.CONTEXT, b) for b in (None, bits["weights"])]
 for run in runs:
     fig, [[ax]] = figure(height=2)
@@ -288,11 +293,11 @@ for run in runs:
     )
     rates = {
         "tokens written a second": [1e6 / run.us(step.name, side) for side in SIDES],
-        "tokens read a second": [timing.PROMPT * 1e6 / run.us(prompt.name, side) for side in SIDES],
+        "tokens read a second": [timing.PROMPT * 1e6 / reading(run, side) for side in SIDES],
         **({} if model else {"weights and cache, GB": stored}),
     }
     formats = dict(zip(rates, [",.0f", ",.0f", ".1f"], strict=False))
-    caption = "The prompt has 8,192 tokens. The memory is the size of the arrays, at 1,024 tokens."
+    caption = "The prompt has 8,192 tokens, and each side reads it compiled or not, whichever is faster. The memory is the size of the arrays, at 1,024 tokens."
     table(pd.DataFrame(rates, SIDES.values()), caption, source=run, formats=formats)
 book_step, book_prompt = (case.name for case in timing.cases())
 recording = chapter.measured("whole").book

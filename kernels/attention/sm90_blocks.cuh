@@ -7,7 +7,9 @@
 #include "softmax16.cuh"
 #include "swizzle.cuh"
 #include "tma.cuh"
-#include "wgmma_registers.cuh"
+#include "wgmma_any_width.cuh"
+
+WGMMA_OF_WIDTH(DIM)
 
 // A warpgroup takes 64 queries of one head. The heads of a group have the same keys, so a thread
 // block's warpgroups go through the heads first, and only then on to earlier queries. Under a
@@ -31,12 +33,11 @@ struct Assignment {
   __device__ uint32_t place(int warpgroup) const { return max(latest - warpgroup, 0); }
 };
 
-// The producers give most of their registers to the warpgroups that multiply. With only one of
-// those, two thread blocks share an SM.
+// The producers give most of their registers to the warpgroups that multiply.
 template <int kGroups>
 struct Roles {
-  static constexpr int kThreads = 128 * kGroups + 128, kBlocksOnSm = kGroups == 1 ? 2 : 1;
-  static constexpr int kAtStart = 65536 / kBlocksOnSm / kThreads / 8 * 8;
+  static constexpr int kThreads = 128 * kGroups + 128;
+  static constexpr int kAtStart = 65536 / kThreads / 8 * 8;
   static constexpr int kOfProducer = kGroups < 3 ? 40 : 32;
 
   __device__ static void become_consumer() {
@@ -113,7 +114,8 @@ __device__ inline void start_second_gemm(float (&out)[kDim / 8][4],
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < kKeys / 16; ++step) {
-    wgmma<true>(Element{}, Columns<kDim>{}, out[0], p[step], v + kSixteenKeys * step, true);
+    wgmma(Element{}, Columns<kDim>{}, Transposed<false, true>{}, out[0], p[step],
+          v + kSixteenKeys * step, true);
   }
   wgmma_commit();
 }

@@ -5,7 +5,7 @@
 #include "sm90_fp8_stages.cuh"
 
 #ifndef TURN
-#define TURN (GROUPS > 1 ? 8 : 0)  // see PingPongBarrier; with 0, the warpgroups take no turns
+#define TURN 8  // see PingPongBarrier; with 0, the warpgroups take no turns
 #endif
 
 // At 256 channels, shared memory has no room for both forms of the queries.
@@ -163,7 +163,7 @@ __device__ void consume(const Quantized& p, Shared& smem, int warp, const Block&
 extern "C" __constant__ int sm90_fp8_attention_shape[3] = {kRows * kGroups, Role::kThreads,
                                                            sizeof(Shared)};
 
-extern "C" __global__ void __launch_bounds__(Role::kThreads, Role::kBlocksOnSm)
+extern "C" __global__ void __launch_bounds__(Role::kThreads, 1)
     sm90_fp8_attention(const __grid_constant__ Quantized p) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index(), group = warp / 4;

@@ -9,7 +9,7 @@
 #define GROUPS (DIM == 256 ? 2 : 3)  // at 256 channels, the registers and shared memory hold less
 #endif
 constexpr int kGroups = GROUPS;  // warpgroups that multiply
-constexpr int kStages = kDim == 256 || kGroups == 1 ? 2 : 4;
+constexpr int kStages = kDim == 256 ? 2 : 4;
 using Role = Roles<kGroups>;
 
 struct alignas(1024) KeyStage {

@@ -5,11 +5,8 @@
 #include "ping_pong.cuh"
 #include "sm90_blocks.cuh"
 
-// Warpgroups that multiply: as many as the registers hold. A lone one has half an SM.
-#ifndef GROUPS
-#define GROUPS (DIM == 256 ? 2 : DIM == 128 ? 3 : 4)
-#endif
-constexpr int kGroups = GROUPS, kStages = kDim == 256 ? 2 : kGroups == 1 ? 3 : 6;
+// Warpgroups that multiply: as many as the registers hold.
+constexpr int kGroups = kDim == 256 ? 2 : kDim == 128 ? 3 : 4, kStages = kDim == 256 ? 2 : 6;
 constexpr bool kTakesTurns = kGroups == 3;  // at starting their GEMMs; four did better without
 using Role = Roles<kGroups>;
 using Scores = WarpScores<1>;
@@ -221,7 +218,7 @@ extern "C" __constant__ int sm90_int8_attention_shape[3] = {64 * kGroups, Role::
                                                             sizeof(Shared)};
 
 // `wave` is the number of SMs.
-extern "C" __global__ void __launch_bounds__(Role::kThreads, Role::kBlocksOnSm)
+extern "C" __global__ void __launch_bounds__(Role::kThreads, 1)
     sm90_int8_attention(const __grid_constant__ Int8Problem p, int wave) {
   Shared& smem = dynamic_shared<Shared>();
   const int warp = warp_index(), queries = p.mask.queries;

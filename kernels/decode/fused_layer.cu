@@ -1,4 +1,5 @@
 // The linear layer for one token, with the small kernels of layer.cu in its epilogue.
+#include "between.cuh"
 #include "choices.cuh"
 #include "unpacking.cuh"
 #include "vectors.cuh"
@@ -72,11 +73,10 @@ __device__ void multiply_pairs(const Layer& layer, const Fusion& fusion, Load lo
 FUSED(norm_linear_rotate) {
   const auto load = [&](int) { return *fusion.position; };
   multiply_pairs<true>(layer, fusion, load, [&](int pair, int first, float a, float b, int token) {
-    const float speed = exp2f(__fdividef(-19.0f * (pair % fusion.half), fusion.half));
-    const float turns = first < fusion.rotated ? token * speed * 0.15915494f : 0;
-    const float angle = (turns - rintf(turns)) * 6.2831853f, c = __cosf(angle), s = __sinf(angle);
+    const float turns = turns_of(token, pair % fusion.half, fusion.half);
+    const float2 two = rotated(a, b, first < fusion.rotated ? turns : 0);
     bf16* out = static_cast<bf16*>(layer.out) + first;
-    out[0] = narrowed<bf16>(a * c - b * s), out[fusion.half] = narrowed<bf16>(a * s + b * c);
+    out[0] = narrowed<bf16>(two.x), out[fusion.half] = narrowed<bf16>(two.y);
   });
 }
 
@@ -84,8 +84,7 @@ FUSED(norm_linear_rotate) {
 FUSED(norm_linear_gate) {
   const auto nothing = [](int) { return 0; };
   multiply_pairs<true>(layer, fusion, nothing, [&](int pair, int, float gate, float value, int) {
-    static_cast<bf16*>(layer.out)[pair] =
-        narrowed<bf16>(__fdividef(gate, 1 + __expf(-gate)) * value);
+    static_cast<bf16*>(layer.out)[pair] = narrowed<bf16>(swiglu(gate, value));
   });
 }
 

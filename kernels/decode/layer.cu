@@ -1,4 +1,5 @@
 // The small kernels between a transformer's GEMMs, for one token of one sequence.
+#include "between.cuh"
 #include "pdl.cuh"
 #include "vectors.cuh"
 
@@ -42,10 +43,9 @@ extern "C" __global__ void __launch_bounds__(1024)
 extern "C" __global__ void rotate(bf16* heads, const int* position) {
   pdl_wait_and_launch_dependents();
   bf16* x = heads + 2 * blockIdx.x * blockDim.x + threadIdx.x;
-  const float turns = *position * exp2f(__fdividef(-19.0f * threadIdx.x, blockDim.x)) * 0.15915494f;
-  const float angle = (turns - rintf(turns)) * 6.2831853f, c = __cosf(angle), s = __sinf(angle);
-  const float a = to_float(x[0]), b = to_float(x[blockDim.x]);
-  x[0] = narrowed<bf16>(a * c - b * s), x[blockDim.x] = narrowed<bf16>(a * s + b * c);
+  const float turns = turns_of(*position, threadIdx.x, blockDim.x);
+  const float2 pair = rotated(to_float(x[0]), to_float(x[blockDim.x]), turns);
+  x[0] = narrowed<bf16>(pair.x), x[blockDim.x] = narrowed<bf16>(pair.y);
 }
 
 // SwiGLU: the first half of `both` gates the second.
@@ -53,8 +53,7 @@ extern "C" __global__ void gate(const bf16* both, bf16* out, int64_t width) {
   pdl_wait_and_launch_dependents();
   const int64_t i = thread_index();
   if (i >= width) return;
-  const float g = to_float(both[i]);
-  out[i] = narrowed<bf16>(__fdividef(g, 1 + __expf(-g)) * to_float(both[width + i]));
+  out[i] = narrowed<bf16>(swiglu(to_float(both[i]), to_float(both[width + i])));
 }
 
 // The first of the largest logits is the next token. One thread block of 1,024.

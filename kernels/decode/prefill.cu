@@ -2,6 +2,7 @@
 #include "prefill.cuh"
 #include "staging.cuh"
 
+static_assert(WARPGROUPS == 1, "it has one transposer");
 constexpr int kThreads = 32 * kWarps;
 
 // One step of K.
@@ -55,7 +56,7 @@ struct Stage {
 
 struct Shared {
   Stage stages[kStages];
-  Transposer<Stored> transposers[WARPGROUPS];
+  Transposer<Stored> transposer;
 };
 
 // Tokens and rows of W for a thread block, its threads, and its shared memory.
@@ -90,6 +91,6 @@ extern "C" __global__ void __launch_bounds__(kThreads) prefill_linear(const Pref
 
 #pragma unroll
   for (int i = 0; i < kWarpTiles; ++i) {
-    epilogues[i].store(p, work, warps_tile(i), acc[i][0], smem.transposers[threadIdx.x / 128]);
+    epilogues[i].store(p, work, warps_tile(i), acc[i][0], smem.transposer);
   }
 }

@@ -4,8 +4,9 @@
 #include "prefill.cuh"
 #include "swizzle.cuh"
 #include "tma.cuh"
-#define WGMMA_WIDTH TOKENS
 #include "wgmma_any_width.cuh"
+
+WGMMA_OF_WIDTH(TOKENS)
 
 #ifndef X_IN_PLACE
 #define X_IN_PLACE 0  // if not, x has been through reorder_k.cu
@@ -81,7 +82,8 @@ __device__ void start_half(float (&acc)[kWarpTiles][kTokens / 2],
   for (int mma = 0; mma < 2; ++mma) {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      wide_wgmma(Value{}, acc[i], a[i][mma], x + 4 * half + 2 * mma, add || mma);
+      wgmma(Value{}, Columns<kTokens>{}, Transposed<false, false>{}, acc[i], a[i][mma],
+            x + 4 * half + 2 * mma, add || mma);
     }
   }
   wgmma_commit();

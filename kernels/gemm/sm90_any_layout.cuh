@@ -3,7 +3,7 @@
 
 #include "sm90_mma.cuh"
 #include "split_k.cuh"
-#include "wgmma_transposed.cuh"
+#include "wgmma_any_width.cuh"
 
 // How one operand's tile gets into shared memory, and how wgmma finds it there. kSharers thread
 // blocks want the same tile, and each fetches its share for all.

@@ -7,11 +7,11 @@
 #define STAGES 4
 #define CLUSTER 2  // thread blocks, one below the other, that share their tile of B
 #endif
-#define WGMMA_WIDTH BLOCK_M
 #include "pdl.cuh"
 #include "sm90_any_layout.cuh"
 #include "transposer.cuh"
-#include "wgmma_any_width.cuh"
+
+WGMMA_OF_WIDTH(BLOCK_M)
 
 constexpr int kWarps = BLOCK_N / 16;  // that multiply
 
@@ -65,8 +65,8 @@ __device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Mem
       wgmma_fence();
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
-        wide_wgmma<MN_MAJOR_B, MN_MAJOR_A>(In{}, acc, b + Stage::B::kAdvance * step,
-                                           a + Stage::A::kAdvance * step, k || step);
+        wgmma(In{}, Columns<BLOCK_M>{}, Transposed<MN_MAJOR_B, MN_MAJOR_A>{}, acc,
+              b + Stage::B::kAdvance * step, a + Stage::A::kAdvance * step, k || step);
       }
       wgmma_commit(), wgmma_wait<1>();
       if (k > 0) release(last);

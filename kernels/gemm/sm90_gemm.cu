@@ -19,6 +19,7 @@ struct Tuned : Chosen {
 
 #if MN_MAJOR_A || MN_MAJOR_B || SPLIT_K
 #include "sm90_any_layout.cuh"
+WGMMA_OF_WIDTH(BLOCK_N)
 template <class C>
 using AnyLayout = WarpSpecialized<C, AnyTiles<C>, Either<sizeof(In) == 2, AnyWgmma<C>, ByWgmma<C>>>;
 HOPPER_GEMM(hopper_gemm, AnyLayout, Tuned)

@@ -1,8 +1,12 @@
-// wgmma on 16-bit values, with any multiple of 8 as its N. Define WGMMA_WIDTH before including
-// this.
+// wgmma on 16-bit values in all its forms, with any multiple of 8 as its N. A kernel says
+// WGMMA_OF_WIDTH(n) for the one that it needs.
 #pragma once
 
 #include "wgmma.cuh"
+
+// Whether an operand's M or N runs along memory. Only the 16-bit types have that form.
+template <bool kA, bool kB>
+struct Transposed {};
 
 // PTX wants every register of the sums by name, and each eight columns bring four. They are
 // operands 7 and up, so that the others have the same numbers at every width.
@@ -50,21 +54,25 @@
       : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]), "+l"(a), "+l"(b), "+r"(adds),              \
         FOUR("+f", 0) UP_TO_##n(SUMS_OF))
 
-// d = a * b, plus d if `add`. With A in registers, B is K-major.
-#define BOTH_FORMS(n, T)                                                                \
-  template <bool kTransposedA, bool kTransposedB>                                       \
-  __device__ void wide_wgmma(T, float* d, uint64_t a, uint64_t b, bool add) {           \
-    uint32_t w[4] = {}, adds = add;                                                     \
-    if constexpr (kTransposedA && kTransposedB) ANY_WIDTH(n, T, "%4", "1, 1");          \
-    if constexpr (kTransposedA && !kTransposedB) ANY_WIDTH(n, T, "%4", "1, 0");         \
-    if constexpr (!kTransposedA && kTransposedB) ANY_WIDTH(n, T, "%4", "0, 1");         \
-    if constexpr (!kTransposedA && !kTransposedB) ANY_WIDTH(n, T, "%4", "0, 0");        \
-  }                                                                                     \
-  __device__ inline void wide_wgmma(T, float* d, const uint32_t (&from)[4], uint64_t b, \
-                                    bool add) {                                         \
-    uint32_t w[4] = {from[0], from[1], from[2], from[3]}, adds = add;                   \
-    uint64_t a = 0;                                                                     \
-    ANY_WIDTH(n, T, "{%0,%1,%2,%3}", "0");                                              \
+// d = a * b, plus d if `add`. A is a descriptor, or lies in registers as mma.sync has it. Until the
+// wait for its group, those must not be written. Make such an A anew on each trip of a loop: NVRTC
+// 13.0 once reused the registers of one that was made before the loop, after the first trip.
+#define BOTH_FORMS(n, T)                                                                           \
+  template <bool kA, bool kB>                                                                      \
+  __device__ void wgmma(T, Columns<n>, Transposed<kA, kB>, float* d, uint64_t a, uint64_t b,       \
+                        bool add) {                                                                \
+    uint32_t w[4] = {}, adds = add;                                                                \
+    if constexpr (kA && kB) ANY_WIDTH(n, T, "%4", "1, 1");                                         \
+    if constexpr (kA && !kB) ANY_WIDTH(n, T, "%4", "1, 0");                                        \
+    if constexpr (!kA && kB) ANY_WIDTH(n, T, "%4", "0, 1");                                        \
+    if constexpr (!kA && !kB) ANY_WIDTH(n, T, "%4", "0, 0");                                       \
+  }                                                                                                \
+  template <bool kB>                                                                               \
+  __device__ void wgmma(T, Columns<n>, Transposed<false, kB>, float* d, const uint32_t (&from)[4], \
+                        uint64_t b, bool add) {                                                    \
+    uint32_t w[4] = {from[0], from[1], from[2], from[3]}, adds = add;                              \
+    uint64_t a = 0;                                                                                \
+    if constexpr (kB) ANY_WIDTH(n, T, "{%0,%1,%2,%3}", "1");                                       \
+    if constexpr (!kB) ANY_WIDTH(n, T, "{%0,%1,%2,%3}", "0");                                      \
   }
-#define BOTH_TYPES(n) BOTH_FORMS(n, f16) BOTH_FORMS(n, bf16)
-BOTH_TYPES(WGMMA_WIDTH)
+#define WGMMA_OF_WIDTH(n) BOTH_FORMS(n, f16) BOTH_FORMS(n, bf16)

@@ -74,7 +74,7 @@ def test_a_warp_passes_its_turn_on_amid_its_exponentials():
 
 @pytest.mark.large
 @pytest.mark.gpu
-@pytest.mark.parametrize("tuning", [{"GROUPS": 1}, {"GROUPS": 2}, {"TURN": 0}], ids=str)
+@pytest.mark.parametrize("tuning", [{"GROUPS": 2}, {"TURN": 0}], ids=str)
 def test_every_tuning_gives_the_same_bits(gpu, draw, tuning):
     x = [gpu.put(x) for x in draw(600, 600, heads=(2, 1), batch=(1,))]
     given = *x, Mask(0, False, 450), None, Recipe("fp8", fp8_p=True)

@@ -17,7 +17,7 @@ from warpbook.decode.prefill_tilings import ON_MMA_SYNC, Tiling, on_wgmma
 
 H100 = Device("NVIDIA H100", (9, 0), "580.1", 80 << 30, 50 << 20, 0, 132, 227 << 10)
 L4 = Device("NVIDIA L4", (8, 9), "580.1", 24 << 30, 48 << 20, 0, 58, 99 << 10)
-TILINGS = [ON_MMA_SYNC, on_wgmma(32, 2), on_wgmma(56, 4, x_in_place=True)]
+TILINGS = [ON_MMA_SYNC, on_wgmma(32, 2), on_wgmma(56, 3, x_in_place=True)]
 TILINGS += [
     on_wgmma(most, *warps, x_in_place=in_place)
     for warps, most in prefill_tilings.MOST_TOKENS.items()
@@ -128,7 +128,7 @@ def test_reordering_transposes_each_four_by_four_pairs():
 
 
 def test_decoding_and_small_layers_keep_their_kernel():
-    for shape in [(24, 28672, 8192), (64, 576, 576), (100_000, 16, 1024), (100, 2048, 2048)]:
+    for shape in [(24, 28672, 8192), (64, 576, 576), (100_000, 16, 1024), (60, 2048, 2048)]:
         assert prefill_tilings.choose(H100, *shape) is None
     assert prefill_tilings.choose(H100, 33, 28672, 4096)[0].tokens == 40
 

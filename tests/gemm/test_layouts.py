@@ -181,6 +181,13 @@ def test_a_fitted_tile_that_a_cluster_fetches_in_turns(gpu):
 
 
 @pytest.mark.gpu
+@pytest.mark.emulated("sm_90a")
+def test_fitted_tiles_in_clusters_take_parts_of_k(gpu):
+    skip_unless_it_runs(tiling := fitted.Tiling(24, 128, 2))
+    check(gpu, Choice(tiling, 3), "nt", (41, 70, 300), "bfloat16", "bfloat16")
+
+
+@pytest.mark.gpu
 @pytest.mark.large
 @pytest.mark.parametrize(
     ("tiling", "layout", "out_dtype"),

@@ -117,7 +117,7 @@ def for_experts(device: Device, pairs: int, experts: int, n: int, k: int) -> Til
 
 
 def _decoding_microseconds(device: Device, m: int, n: int, k: int) -> float:
-    """The busiest SM's. A long K makes x too large for L1, which costs that kernel up to a fifth."""
+    """The busiest SM's. A long K makes x too large for L1, which costs up to a fifth."""
     rounds = ceil_div(
         ceil_div(m, layers.DECODE_ROWS) * ceil_div(n, 2 * TILE), device.multiprocessors
     )

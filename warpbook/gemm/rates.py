@@ -1,6 +1,6 @@
 """An H100's rates, for the estimates by which a launch chooses its tiles.
 
-They were fitted to the times of some seven hundred tilings, on other shapes than those of the sweeps.
+They were fitted to some seven hundred times, on other shapes than those of the sweeps.
 """
 
 SMS = 132

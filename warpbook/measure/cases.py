@@ -54,6 +54,10 @@ class Contender:
     prepare: Callable[..., Sequence[Any]] | None = None
 
 
+# For a contender whose code is for sm_90a, which no later card runs.
+ONLY_HOPPER: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
+
+
 @dataclass(frozen=True)
 class Case:
     """One problem, at one size, and those who compete on it.

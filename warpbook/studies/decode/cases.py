@@ -10,6 +10,7 @@ from warpbook import decode, fp4
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.decode import linear_gpu, reference
 from warpbook.fp4.reference import pack
+from warpbook.gemm import rates
 from warpbook.gemm.reference import bound_for_random
 from warpbook.measure.cases import STREAMING, Answers, Arrays, Case, Contender, Near
 from warpbook.studies.decode import rungs
@@ -41,14 +42,29 @@ def product_case(format: str, m: int, n: int, k: int, contenders: Sequence[Conte
             w = int4_weights(q.data, q.scales) if name == "int4" else fp4.dequantize(q)
             value = reference.linear(a, w)
             bound = bound_for_random(a, w.T, value, "bfloat16")
-            if name == "16-bit parts":  # their roundings can come to eight norms of the products
-                bound += 8 * 2.0**-8 * np.sqrt(reference.linear(np.square(a), np.square(w)))
+            if name == "16-bit parts":
+                norms = np.sqrt(reference.linear(np.square(a), np.square(w)))
+                bound += bound_for_parts(value, norms, most_parts(n, k))
             answers[name] = [Near(value[:, rows], bound[:, rows], "bfloat16")]
         return [x, q.data[rows], q.scales[rows]], answers
 
     words = f"standard normal; each row of weights is one of {_ROWS}"
     name = f"{format} {m}x{n}x{k}"
     return Case(name, make, contenders, input=words, **_STREAMED)
+
+
+def most_parts(n: int, k: int) -> int:
+    """Into which stream-K cuts a sum, with tiles of up to 256 outputs and steps of 128 columns."""
+    return min(-(-k // 128), -(-rates.SMS * 256 // n) + 1)
+
+
+def bound_for_parts(value: Any, norms: Any, parts: int) -> Any:
+    """What adding that many parts in bfloat16 may cost. `norms` are those of a sum's products.
+
+    Each addition rounds a running sum, which is about as large as the value or the norm. Those
+    errors are independent, so they grow as the root of their number.
+    """
+    return 3 * np.sqrt(parts) * 2.0**-8 * (abs(value) + norms)
 
 
 def repacked(x: Any, data: Any, scales: Any) -> Sequence[Any]:

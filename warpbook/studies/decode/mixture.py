@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from warpbook import decode, fp4
 from warpbook.cuda.arrays import numpy_dtype, upload
+from warpbook.decode import experts_gpu
 from warpbook.emulator import EmulatedGpu
 from warpbook.measure import Case, Contender
 from warpbook.studies.decode.cases import product_case, repacked
@@ -76,6 +77,31 @@ def case(slots: int, experts: int, n: int, k: int) -> Case:
         return dense.make()
 
     return replace(dense, name=f"nvfp4 experts {slots} of {experts} 1x{n}x{k}", make=make)
+
+
+def prompt_case(tokens: int, slots: int, experts: int, n: int, k: int) -> Case:
+    """An even router's choices. Each expert has the first one's rows, moved on by its number."""
+    tiled = Contender("warpbook", lambda *x: [decode.experts(*x)], prepare=_stacked)
+    untiled = replace(
+        tiled, name="decode kernel", run=lambda *x: [experts_gpu.experts(*x, tiled=False)]
+    )
+    one = product_case("nvfp4", tokens, n, k, [tiled])
+
+    def make() -> Any:
+        (x, data, scales), answers = one.make()
+        chosen = np.random.default_rng().random((tokens, experts)).argsort()[:, :slots].copy()
+        rows = (np.arange(experts)[:, None] + np.arange(n)) % n
+        (near,), of_pairs = answers[""], (np.arange(tokens)[:, None, None], rows[chosen])
+        answer = replace(near, value=near.value[of_pairs], bound=near.bound[of_pairs])
+        return [x, chosen, data[rows], scales[rows]], [answer]
+
+    name = f"nvfp4 experts {slots} of {experts} {tokens}x{n}x{k}"
+    return Case(name, make, [tiled, untiled], input=one.input, ceiling=False, rounds=11)
+
+
+def _stacked(x: Any, chosen: Any, data: Any, scales: Any) -> Sequence[Any]:
+    layers = [decode.repack(quantized(*each)) for each in zip(data, scales, strict=True)]
+    return [x, decode.stack(layers), chosen]
 
 
 def _layer(n: int, k: int) -> decode.Weights:

@@ -8,7 +8,7 @@ from warpbook import gemm
 from warpbook.cuda import Device
 from warpbook.cuda.arrays import View
 from warpbook.emulator import EmulatedGpu
-from warpbook.gemm import gpu, layouts, sm90, waves
+from warpbook.gemm import fitted, gpu, layouts, sm90, waves
 from warpbook.gemm.waves import Choice
 from warpbook.notebook import changed_kernel
 
@@ -28,6 +28,10 @@ def chosen(shape: Shape) -> Choice:
 def in_parts(block_m: int, block_n: int, parts: int) -> Choice:
     tile = (block_m, block_n, 1)
     return Choice(next(t for t in sm90.TILINGS if (t.block_m, t.block_n, t.cluster) == tile), parts)
+
+
+def fitted_in_parts(block_m: int, block_n: int, parts: int) -> Choice:
+    return Choice(fitted.Tiling(block_m, block_n, cluster=2), parts)
 
 
 def estimate(shape: Shape, choice: Choice | None = None) -> float:

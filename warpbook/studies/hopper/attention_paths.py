@@ -6,7 +6,7 @@ from typing import Any
 from warpbook import attention
 from warpbook.attention import gpu
 from warpbook.attention.rounding import Recipe
-from warpbook.measure.cases import Case, Contender
+from warpbook.measure.cases import ONLY_HOPPER, Case, Contender
 from warpbook.studies.attention import peers, whole_head
 from warpbook.studies.attention.prompts import Prompt, prompt_case
 
@@ -45,8 +45,7 @@ def tuned(name: str, **switches: int) -> Contender:
     """FP8 with no mask, and with switches of kernels/attention/sm90_fp8_attention.cu."""
     recipe, tuning = Recipe("fp8", fp8_p=True), tuple(switches.items())
     run = functools.partial(gpu.attention, recipe=recipe, tuning=tuning)
-    hopper: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
-    return Contender(name, lambda *x: [run(*x)], answer="fp8", **hopper)
+    return Contender(name, lambda *x: [run(*x)], answer="fp8", **ONLY_HOPPER)
 
 
 def race(prompt: Prompt, format: str) -> Case:

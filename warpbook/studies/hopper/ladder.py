@@ -10,6 +10,7 @@ import pandas as pd
 from warpbook.cuda import Kernel, Source
 from warpbook.gemm import gpu, sm90
 from warpbook.measure import Contender
+from warpbook.measure.cases import ONLY_HOPPER
 from warpbook.notebook import Chapter, same_gpu, table
 from warpbook.notebook.evidence import Run, Runs
 from warpbook.notebook.profiles import Counters
@@ -43,7 +44,7 @@ def rung(name: str) -> Contender:
     own = Kernel(Source("gemm/sm90_ladder.cu"), f"hopper_{name}")
     kernel = _TOP[name].kernel(()) if name in _TOP else own
     run = functools.partial(sm90.run_kernel, kernel, "float16", pdl=name in ("overlapped", "alone"))
-    return Contender(name, run, min_capability=(9, 0), max_capability=(9, 0))
+    return Contender(name, run, **ONLY_HOPPER)
 
 
 def busy(profile: Counters, name: str) -> float:

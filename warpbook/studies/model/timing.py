@@ -12,6 +12,7 @@ from warpbook.measure.peers import late
 from warpbook.studies.model import traffic
 
 SIDES, PARTS = ("warpbook", "transformers"), ("projections", "output layer")
+WAYS = ("", "eager")  # of reading a prompt: the first is compiled
 CONTEXT, PROMPT = 1024, 8192
 _STEPS = "warpbook.studies.model.steps"
 _LLAMA_8B = {
@@ -34,9 +35,7 @@ def cases(model: str = "") -> tuple[Case, Case]:
     label = model or "llama-8b"
     return (
         _case(f"{label} 1x{CONTEXT}", model, "step", CONTEXT, ("", *PARTS), calls=8, rounds=11),
-        _case(
-            f"{label} prefill 1x{PROMPT}", model, "prompt", PROMPT, ("", "eager"), calls=1, rounds=5
-        ),
+        _case(f"{label} prefill 1x{PROMPT}", model, "prompt", PROMPT, WAYS, calls=1, rounds=5),
     )
 
 

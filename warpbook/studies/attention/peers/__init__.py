@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from warpbook.measure.cases import Contender
+from warpbook.measure.cases import ONLY_HOPPER, Contender
 from warpbook.measure.graphs import as_torch
 from warpbook.measure.peers import late
 from warpbook.studies.attention.cases import FP8_OUTPUT
@@ -32,8 +32,7 @@ def flash3(causal: bool, window: int | None = None) -> Contender:
     run = functools.partial(
         late(f"{__name__}.flashinfer_fa3", "attention"), causal=causal, window=window
     )
-    hopper: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
-    return Contender("flash3", run, needs=("torch", "flashinfer"), answer="exact", **hopper)
+    return Contender("flash3", run, needs=("torch", "flashinfer"), answer="exact", **ONLY_HOPPER)
 
 
 def in_fp8(causal: bool) -> list[Contender]:

@@ -26,7 +26,6 @@ _CHUNK = Struct(
     queries=np.int32,
     keys=np.int32,
 )
-# The FP8 kernels' `Attention` has the same fields.
 _PROBLEM = Struct(
     "attention/fused.cuh",
     "Problem",

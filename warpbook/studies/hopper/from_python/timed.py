@@ -7,10 +7,9 @@ import numpy as np
 
 from warpbook.cuda import Kernel, Source, maps
 from warpbook.cuda.arrays import View
-from warpbook.measure.cases import Answers, Arrays, Case, Contender
+from warpbook.measure.cases import ONLY_HOPPER, Answers, Arrays, Case, Contender
 
 _SOURCE, _TILE = Source("gemm/sm90_by_hand.cu"), 64
-_ON_HOPPER: dict[str, Any] = {"min_capability": (9, 0), "max_capability": (9, 0)}
 
 
 def copy_in_cuda(x: Any) -> list[Any]:
@@ -60,8 +59,8 @@ def gemm_case(m: int, n: int, k: int) -> Case:
 
 def _both(in_cuda: Any, in_triton: Any) -> list[Contender]:
     return [
-        Contender("cuda", in_cuda, **_ON_HOPPER),
-        Contender("triton", in_triton, needs=("torch", "triton"), **_ON_HOPPER),
+        Contender("cuda", in_cuda, **ONLY_HOPPER),
+        Contender("triton", in_triton, needs=("torch", "triton"), **ONLY_HOPPER),
     ]
 
 
