@@ -82,12 +82,11 @@ def case(slots: int, experts: int, n: int, k: int) -> Case:
 def prompt_case(tokens: int, slots: int, experts: int, n: int, k: int) -> Case:
     """An even router's choices. Each expert has the first one's rows, moved on by its number."""
     tiled = Contender("warpbook", lambda *x: [decode.experts(*x)], prepare=_stacked)
-    untiled = replace(
-        tiled, name="decode kernel", run=lambda *x: [experts_gpu.experts(*x, tiled=False)]
-    )
+    untiled = replace(tiled, name="decode kernel", run=_in_small_segments)
     one = product_case("nvfp4", tokens, n, k, [tiled])
 
     def make() -> Any:
+        answers: Any
         (x, data, scales), answers = one.make()
         chosen = np.random.default_rng().random((tokens, experts)).argsort()[:, :slots].copy()
         rows = (np.arange(experts)[:, None] + np.arange(n)) % n
@@ -97,6 +96,10 @@ def prompt_case(tokens: int, slots: int, experts: int, n: int, k: int) -> Case:
 
     name = f"nvfp4 experts {slots} of {experts} {tokens}x{n}x{k}"
     return Case(name, make, [tiled, untiled], input=one.input, ceiling=False, rounds=11)
+
+
+def _in_small_segments(x: Any, stacked: decode.Experts, chosen: Any) -> Sequence[Any]:
+    return [experts_gpu.experts(x, stacked, chosen, tiled=False)]
 
 
 def _stacked(x: Any, chosen: Any, data: Any, scales: Any) -> Sequence[Any]:
