@@ -18,7 +18,7 @@ from textwrap import shorten
 import numpy as np
 import pandas as pd
 
-from warpbook import decode, fp4
+from warpbook import InputError, decode, fp4
 from warpbook.notebook import (
     Chapter,
     Figures,
@@ -130,6 +130,8 @@ if model:
     from warpbook.studies.model import parts
 
     subject = parts.Subject(model)
+    if not subject.texts:
+        raise InputError(f"The tokenizer of {model} gives no tokens. Does its folder hold one?")
     rows = pd.DataFrame(parts.compare(subject))
     scores["your model"] = Figures(model, f"Live: {model}, on {subject.device}.", False, rows)
 
