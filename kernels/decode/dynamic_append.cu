@@ -164,12 +164,25 @@ __device__ bool has_pages(const DynamicCache& cache, int sequence, Range fresh) 
   return __syncthreads_and(found);
 }
 
+// A model's weights push all this out of L2 from one step to the next. Asked for together, it takes
+// one trip to memory, and not one after another.
+__device__ void prefetch_state(const DynamicCache& cache, int sequence) {
+  constexpr int kSectors = (sizeof(Head) - sizeof(Head::exact)) / 32;
+  if (threadIdx.x == 0) prefetch_to_l2(cache.rings + sequence);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < cache.heads * kSectors; i += kThreads) {
+    const Head& head = cache.state(sequence, i / kSectors);
+    prefetch_to_l2(reinterpret_cast<const char*>(head.center) + i % kSectors * 32);
+  }
+}
+
 // A sequence takes all of its new tokens or none. If none, its length says so: it passes the
 // capacity if they did not fit, and becomes -1 - length if a page or the count was wrong.
 extern "C" __global__ void __launch_bounds__(kThreads) dynamic_append(const Append append) {
-  pdl_wait_and_launch_dependents();
   const DynamicCache& cache = append.cache;
   const int sequence = blockIdx.x / append.blocks, block = blockIdx.x % append.blocks;
+  if (append.blocks == 1) prefetch_state(cache, sequence);
+  pdl_wait_and_launch_dependents();
   const int length = cache.lengths[sequence];
   const int64_t count = append.count(sequence);
   if (!cache.holds(length) || count == 0) return;

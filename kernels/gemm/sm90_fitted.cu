@@ -29,11 +29,19 @@ struct Memory {
   Transposer<Out> transposers[kWarps / 4];
 };
 
+// TMA is slow to fill rows past an edge with zeros, and the slowest tile sets the time. So a last
+// tile moves back inside, and writes some of its neighbor's values again, with the same bits.
+__device__ int2 inside(const Operands& p, int2 corner) {
+  if (!MN_MAJOR_A && !SPLIT_K) corner.x = max(min(corner.x, p.m - BLOCK_M), 0);
+  if (!MN_MAJOR_B) corner.y = max(min(corner.y, p.n - BLOCK_N), 0);
+  return corner;
+}
+
 __device__ void produce(const Operands& p, const Schedule<Fitted>& schedule, Stages& pipeline) {
   Stages::PipelineState at;
 #pragma unroll 1
   for (int tile = schedule.first(); tile < schedule.tiles(); tile = schedule.after(tile)) {
-    const int2 corner = schedule.corner(tile);
+    const int2 corner = inside(p, schedule.corner(tile));
 #pragma unroll 1
     for (int k = 0; k < p.depth; ++k, at.advance()) {
       pipeline.wait_until_empty(at);
@@ -71,7 +79,7 @@ __device__ void consume(const Operands& p, const Schedule<Fitted>& schedule, Mem
       wgmma_commit(), wgmma_wait<1>();
       if (k > 0) release(last);
     }
-    const int2 corner = schedule.corner(tile);
+    const int2 corner = inside(p, schedule.corner(tile));
     const int row = corner.x, column = corner.y + warp / 4 * 64;
     wgmma_wait<0>(), pin(acc);
     release(last);
