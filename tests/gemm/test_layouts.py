@@ -182,9 +182,16 @@ def test_a_fitted_tile_that_a_cluster_fetches_in_turns(gpu):
 
 @pytest.mark.gpu
 @pytest.mark.emulated("sm_90a")
+def test_the_last_fitted_tiles_overlap_their_neighbors(gpu):
+    skip_unless_it_runs(tiling := fitted.Tiling(16, 64, 4))
+    check(gpu, Choice(tiling), "nt", (53, 72, 80), "float16", "float16")
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated("sm_90a")
 def test_fitted_tiles_in_clusters_take_parts_of_k(gpu):
     skip_unless_it_runs(tiling := fitted.Tiling(24, 128, 2))
-    check(gpu, Choice(tiling, 3), "nt", (41, 70, 300), "bfloat16", "bfloat16")
+    check(gpu, Choice(tiling, 3), "nt", (41, 134, 300), "bfloat16", "bfloat16")
 
 
 @pytest.mark.gpu

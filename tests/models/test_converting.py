@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", "5.27")
 
 from warpbook import models  # noqa: E402
-from warpbook.models import linear, weights  # noqa: E402
+from warpbook.models import joint, linear, weights  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("models")  # transformers takes seconds to import
 ONLY_WEIGHTS = {"attention": None, "cache": None}
@@ -31,7 +31,8 @@ def in_fp4(model, format="nvfp4", rule="mse"):
 
 
 def converted_layers(model):
-    return [name for name, layer in model.named_modules() if isinstance(layer, linear.Linear)]
+    kinds = (linear.Linear, joint.Part)
+    return [name for name, layer in model.named_modules() if type(layer) in kinds]
 
 
 @pytest.mark.parametrize(("format", "rule"), [("nvfp4", "mse"), ("mxfp4", "even")])
@@ -183,3 +184,24 @@ def test_the_guide_shows_each_option_with_its_default():
             f"{function.__name__}(model, " if function is not models.load else "load(folder, "
         )
         assert all(f"{p.name}={p.default!r}" in shown[2].partition(")")[0] for p in options)
+
+
+def test_siblings_share_one_product_and_never_an_old_one(tiny, monkeypatch):
+    plain = tiny("qwen2")
+    for layer in (getattr(plain.model.layers[0].self_attn, f"{n}_proj") for n in "qkv"):
+        torch.nn.init.normal_(layer.bias)
+    joined = models.convert(copy.deepcopy(plain)).model.layers[0].self_attn
+    monkeypatch.setattr(joint, "_SIBLINGS", {})
+    apart = models.convert(plain).model.layers[0].self_attn
+    products, x = [], torch.randn(3, 64).half()
+    joined.qkv_proj.register_forward_hook(lambda *_: products.append(1))
+
+    def ask(names, x):
+        for name in (f"{n}_proj" for n in names):
+            assert torch.equal(getattr(joined, name)(x), getattr(apart, name)(x))
+        return len(products)
+
+    assert ask("qkv", x) == 1 and joined.qkv_proj.waiting is None
+    assert ask("qq", x) == 3
+    assert ask("k", x.neg_()) == 4
+    assert ask("v", x * 2) == 5

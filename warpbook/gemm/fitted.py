@@ -45,3 +45,5 @@ def tilings(m: int, m_major: bool = False) -> Iterator[Tiling]:
             down = ceil_div(m, block_m)
             if block_m == step or down < ceil_div(m, block_m - step):
                 yield Tiling(block_m, block_n, 2 - down % 2)
+                if down % 4 == 0:
+                    yield Tiling(block_m, block_n, 4)

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from warpbook import fp4
+from warpbook import decode, fp4
 from warpbook.cuda.arguments import either
 from warpbook.errors import InputError, UnconvertedWarning
 from warpbook.models import attention as our_attention
 from warpbook.models import cache as our_cache
-from warpbook.models import linear
+from warpbook.models import joint, linear
 from warpbook.models.weights import as_sample, quantize
 
 _FORMATS = {
@@ -86,7 +86,9 @@ def install(
     left: dict[str, str],
 ) -> Any:
     for name, q in quantized.items():
-        model.set_submodule(name, linear.Linear(q, model.get_submodule(name).bias))
+        model.set_submodule(name, linear.Linear(decode.repack(q), model.get_submodule(name).bias))
+    if model.config.model_type in our_attention.FAMILIES:  # others may need contiguous outputs
+        joint.join_siblings(model)
     if quantized:
         model.save_pretrained = _refuse_to_save
 

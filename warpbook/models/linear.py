@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from warpbook import decode, fp4
+from warpbook import decode
 
 # A model only calls these. Of others, such as a router or a state-space layer, it may read the
 # weights directly.
@@ -15,9 +15,8 @@ _PROJECTIONS.add("gate_up_proj")
 class Linear(torch.nn.Module):
     """The weights are buffers, so that they follow the model from one device to another."""
 
-    def __init__(self, q: fp4.Quantized, bias: Any) -> None:
+    def __init__(self, weights: decode.Weights, bias: Any) -> None:
         super().__init__()
-        weights = decode.repack(q)
         self.format, (self.out_features, self.in_features) = weights.format, weights.shape
         self.register_buffer("codes", weights.codes)
         self.register_buffer("scales", weights.scales)

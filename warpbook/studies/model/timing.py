@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from warpbook.cuda.arrays import numpy_dtype
-from warpbook.measure import Case, Contender
+from warpbook.measure import Case, Contender, Near
 from warpbook.measure.cases import Answers, Arrays
 from warpbook.measure.peers import late
 from warpbook.studies.model import traffic
@@ -39,10 +39,19 @@ def cases(model: str = "") -> tuple[Case, Case]:
     )
 
 
+def _answer(who: str, first: Any) -> Any:
+    """Every call of ours must give the bits of its first. PyTorch promises no such thing.
+
+    One other rounding spreads through the layers, and moves a logit by a fraction of their spread.
+    """
+    if who.startswith("warpbook"):
+        return first.astype(numpy_dtype("bfloat16"))
+    return Near(first, np.asarray(first.std() / 2), "bfloat16")
+
+
 def _case(
     name: str, model: str, kind: str, tokens: int, parts: tuple[str, ...], calls: int, rounds: int
 ) -> Case:
-    """Every timed call must give the bits of a first one."""
     made: dict[str, Callable[[], Any]] = {}
 
     def make() -> tuple[Arrays, Answers]:
@@ -52,7 +61,7 @@ def _case(
         first = {who: call().float().numpy(force=True) for who, call in made.items()}
         if not all(np.isfinite(x).all() for x in first.values()):
             raise RuntimeError("The model's outputs are not finite.")
-        return [], {who: [x.astype(numpy_dtype("bfloat16"))] for who, x in first.items()}
+        return [], {who: [_answer(who, x)] for who, x in first.items()}
 
     def timed(who: str) -> Contender:
         return Contender(
