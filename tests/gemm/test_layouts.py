@@ -204,6 +204,7 @@ def test_fitted_tiles_in_clusters_take_parts_of_k(gpu):
         (fitted.Tiling(200, 192), "nt", "float32"),
         (fitted.Tiling(256, 128, 2), "nn", "float16"),
         (fitted.Tiling(128, 192), "tn", "float16"),
+        (fitted.Tiling(72, 192, 4), "nn", "float16"),
         (fitted.Tiling(64, 128), "tt", "float32"),
     ],
     ids=str,

@@ -176,7 +176,14 @@ def test_large_products_get_the_top_rung_and_small_ones_more_thread_blocks():
 
 def test_a_tile_is_cut_to_fit_an_awkward_m():
     assert choice(777, 5120, 3584) == fitted.Tiling(136, 256, 2)
-    assert choice(264, 3072, 3072) == fitted.Tiling(136, 64, 2)
+    assert choice(264, 3072, 3072) == fitted.Tiling(72, 128, 4)
+
+
+def test_clusters_of_four_never_ask_for_every_sm():
+    shapes = [(m, n, 2560) for m in range(100, 1500, 97) for n in (960, 2048, 3072)]
+    tilings = {shape: choice(*shape) for shape in shapes}
+    blocks = [waves.thread_blocks(t, m, n) for (m, n, _), t in tilings.items() if t.cluster == 4]
+    assert blocks and max(blocks) <= 120
 
 
 def test_where_loads_are_dear_even_small_tiles_share_them():

@@ -37,7 +37,7 @@ class Tiling:
 def tilings(m: int, m_major: bool = False) -> Iterator[Tiling]:
     """For each number of tiles that M can be cut into, the lowest that covers it.
 
-    An even number goes in clusters of two, which fetch their tile of B only once.
+    An even number goes in clusters of two or four, which fetch their tile of B only once.
     """
     step = sm90.PANEL_LINES if m_major else 8
     for block_n, most in MOST_ROWS.items():

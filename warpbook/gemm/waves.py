@@ -14,6 +14,7 @@ from warpbook.gemm import fitted, layouts, rates, sm90, split_k, tiles
 Tiling = sm90.Tiling | fitted.Tiling | tiles.Tiling | tiles.Skinny
 
 _MARGIN = 0.95  # a split must promise this share of the time, or less: its estimate is the rougher
+_LEFT_BY_FOURS = 12  # SMs: a cluster lies within one GPC, and not every GPC has a multiple of four
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ def choose(device: Device, a: View, b: View, c: View, portable: bool = False) ->
     (m, n), depth = c.shape, layouts.depth(a)
 
     def microseconds(choice: Choice) -> float:
+        blocks = choice.parts * thread_blocks(choice.tiling, m, n)
+        if _cluster(choice.tiling) == 4 and blocks > device.multiprocessors - _LEFT_BY_FOURS:
+            return math.inf
         return estimate(device, choice, m, n, depth)
 
     whole = min(map(Choice, _for_whole_k(device, a, b, c, by_wgmma)), key=microseconds)
@@ -67,8 +71,10 @@ def estimate(device: Device, choice: Choice, m: int, n: int, depth: int) -> floa
     tiling, parts = choice.tiling, choice.parts
     store = rates.TURNED_STORE_US if isinstance(tiling, fitted.Tiling) else rates.STORE_US
     ends = rates.TILE_US + store * tiling.block_m * tiling.block_n / rates.FULL_TILE
-    waves = ceil_div(parts * thread_blocks(tiling, m, n), device.multiprocessors)
-    multiplying = waves * (ceil_div(depth, parts) * step_microseconds(tiling, m, depth) + ends)
+    blocks = parts * thread_blocks(tiling, m, n)
+    waves = ceil_div(blocks, device.multiprocessors)
+    step = step_microseconds(tiling, m, depth, blocks / waves)
+    multiplying = waves * (ceil_div(depth, parts) * step + ends)
     reading = (m + n) * depth * layouts.STEP_BYTES / rates.MEMORY_BYTES_PER_US
     summing = split_k.microseconds(m, n, tiling.block_m, parts)
     return rates.LAUNCH_US + longer(multiplying, reading) + summing
@@ -79,8 +85,8 @@ def longer(first: float, second: float) -> float:
     return math.sqrt(math.hypot(first**2, second**2))
 
 
-def step_microseconds(tiling: Tiling, m: int, depth: int) -> float:
-    """For one thread block's step of K. The kernels for few rows only wait for their loads."""
+def step_microseconds(tiling: Tiling, m: int, depth: int, at_once: float) -> float:
+    """For a step of K, with so many thread blocks at work. The kernels for few rows only load."""
     rows, columns, cluster = tiling.block_m, tiling.block_n, _cluster(tiling)
     share = rows * columns / rates.FULL_TILE
     loading = (rows + columns) * layouts.STEP_BYTES / rates.SM_BYTES_PER_US
@@ -88,7 +94,10 @@ def step_microseconds(tiling: Tiling, m: int, depth: int) -> float:
         return rates.MMA_SYNC_STEP_US * share / tiles.TILINGS[tiling]
     if isinstance(tiling, tiles.Tiling | tiles.Skinny):
         return loading
-    step = longer(rates.WGMMA_STEP_US * share, loading) + rates.STEP_WAIT_US
+    if depth > rates.SHORT_K:
+        lines = at_once * (rows + columns / cluster)
+        loading = longer(loading, lines * layouts.STEP_BYTES / rates.L2_BYTES_PER_US)
+    step = longer(rates.WGMMA_STEP_US * share, loading)
     if m <= rows:
         return step
     past_the_edge = min(-m % (cluster * rows), rows) * isinstance(tiling, sm90.Tiling)
