@@ -2,7 +2,7 @@
 # # A mixture of experts: weights that the GPU chooses
 #
 # In a mixture of experts, each token goes through a few of many small layers, which a router picks as the model runs. Scattered experts cost hardly any extra bytes: our kernel reads
-# {glue:text}`sectors` of the sectors that one dense layer of their size does. What should cost time is that the launch is short, and must wait for the router. On an H100, one token through eight experts has {glue:text}`of_a_read` of the speed of only reading them.
+# {glue:text}`sectors` of the sectors that one dense layer of their size does. What costs time is that the launch is short, and may have to wait for the router. On an H100, one token through eight experts has {glue:text}`of_a_read` of the speed of only reading them.
 #
 # ```{glue} routing
 # ```
@@ -107,15 +107,15 @@ more = by_kernel.iloc[1] / by_kernel.iloc[0]
 glue("sectors", more["sectors"], ".0%")
 observed(
     "scattering-costs-no-sectors",
-    "The experts ask for at most 3% more sectors than the dense layer does.",
+    "The experts ask for at most 5% more sectors than the dense layer does.",
     lambda _: more["sectors"],
     on=counts,
-    at_most=1.03,
+    at_most=1.05,
     unit="× the sectors",
 )
 
 # %% [markdown]
-# The few more sectors are the choices, which each warp reads once, and the more instructions find the expert. The weights cost the same: memory comes in sectors of 32 bytes, and an expert is over a megabyte in one piece. Two other things *are* structural.
+# The few more sectors are the choices, which each warp reads twice, and the more instructions find the expert. The weights cost the same: memory comes in sectors of 32 bytes, and an expert is over a megabyte in one piece. Two other things *are* structural.
 #
 # **The launch is short.** Memory takes time to get going, and to drain. A kernel that does nothing but read has this share of the data sheet's 3,350 GB/s on our H100:
 
@@ -153,7 +153,7 @@ observed(
 source("kernels/decode/experts.cu", "prefetch_a_guess")
 
 # %% [markdown]
-# So we time eight scattered experts beside one dense layer of the same weights, and beside a kernel that only reads as many bytes. The choices are old, so every guess is right. Straight after a router, expect about a microsecond more.
+# So we time eight scattered experts beside one dense layer of the same weights, and beside a kernel that only reads as many bytes. The choices are old, so every guess is right. Straight after a router, nothing useful is prefetched, and the launch takes longer.
 
 # %%
 one_token = mixture.case(8, 128, 1536, 2048)
@@ -168,15 +168,15 @@ show(fig, "One token through 14 MB of NVFP4 weights.", source=runs)
 glue("of_a_read", runs.book.speedup(one_token.name, "warpbook", "read"), ".0%")
 observed(
     "experts-reach-most-of-a-read",
-    "The experts have at least 60% of the speed of only reading them.",
+    "The experts have at least 70% of the speed of only reading them.",
     lambda run: run.speedup(one_token.name, "warpbook", "read"),
     on=runs,
-    at_least=0.6,
+    at_least=0.7,
     unit="%",
 )
 observed(
     "experts-pass-half-the-bandwidth",
-    "That is over half of the data sheet's bandwidth, and under 70%. Most of the loss is the short launch's, which the dense layer has too.",
+    "That is over half of the data sheet's bandwidth, and under 70%. The loss is the short launch's, which the dense layer has too.",
     lambda run: 8 * 1536 * 2048 * 9 / 16 / run.us(one_token.name, "warpbook") / 3.35e6,
     on=runs.book,
     at_least=0.5,

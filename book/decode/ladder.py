@@ -351,8 +351,8 @@ observed(
 )
 observed(
     "humming-catches-up-at-32",
-    "At 32 tokens it is no faster than Humming, and at most 10% slower.",
-    lambda run: run.speedup("mxfp4 32x14336x4096", "warpbook", "humming"),
+    "At 32 tokens this kernel is no faster than Humming, and at most 10% slower, at the best of the other knobs. There the library turns to its kernel for prompts.",
+    lambda run: run.speedup("mxfp4 32x14336x4096", "other knobs", "humming"),
     on=race,
     at_least=0.9,
     at_most=1,

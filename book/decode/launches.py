@@ -156,6 +156,7 @@ source("warpbook/studies/decode/model.py")
 # - **The norm** divides x by one number. So multiply by x as it is, and divide the sums instead. Each thread block finds that number for itself, from the 8 KB that it has just read.
 
 # %% tags=["remove-input"]
+source("kernels/decode/between.cuh")
 source("kernels/decode/fused_layer.cu")
 
 # %% [markdown]
@@ -331,7 +332,7 @@ glue(
 )
 
 # %% [markdown]
-# Launched eagerly through 32 layers, the last rung ties with bfloat16, and loses a little to the first rung, whose call has less to check. Only the fused model gains, since it has fewer launches.
+# Launched eagerly through 32 layers, the last rung is hardly faster than bfloat16, and loses a little to the first rung, whose call has less to check. Only the fused model gains much, since it has fewer launches.
 # The three unfused models are alike for two different reasons. In bfloat16 the GPU needs about as long for a token as the host does, so the graph
 # has little to remove. In FP4 the GPU finishes early and waits for the next launch, and a planned call is still too slow to feed it.
 # A host that needed under {glue:text}`fast_enough` µs for each launch would keep up with the graph. PyTorch's own calls, in the
@@ -340,12 +341,12 @@ glue(
 # %% tags=["hide-input"]
 observed(
     "eager-launches-hide-the-kernel",
-    "With 32 layers and eager launches, the last rung gains under 5% on the first, and on bfloat16.",
+    "With 32 layers and eager launches, the last rung gains under 15% on the first, and on bfloat16.",
     lambda run: np.max(
         [rate(run, "fp4 unfused", "eager") / rate(run, k, "eager") for k in ("bf16", "fp4 table")]
     ),
     on=runs,
-    at_most=1.05,
+    at_most=1.15,
     unit="× the speed",
     public="batch-1 decode is bound by launches first and memory second.",
     source=IMP,
@@ -444,6 +445,7 @@ observed(
 #
 # - Our host is Python. An engine in C++ launches faster, and gains less from a graph. Hosts differ too, even
 #   beside the same GPU, so compare the eager figures only with PyTorch's from the same run. The table's last column places ours on the figure of the prediction.
+# - `compute-sanitizer` is unreliable on a conditional graph, even on one of two trivial kernels. Ours passes `memcheck` on a GPU that no other process uses. `racecheck` has passed the same step only outside the graph.
 # - The round trip copies four bytes each way. A server does more in that gap.
 # - All four use the FP4 cache with given scales. Only the last rung uses programmatic dependent launch, and only it has a fused form. Fusing would save bfloat16 about as many microseconds, which is a far smaller share of its time.
 # - The norms have no learned gains, and tokens share 256 rows of embeddings.

@@ -2,7 +2,7 @@
 # # The same weights for a prompt
 #
 # [The decode kernel](ladder.ipynb) is built to read weights. A prompt has hundreds of tokens, and is bound by arithmetic instead. Here the same packed weights feed `wgmma` from registers, and each is unpacked once for up to 256 tokens.
-# From 32 to 2,048 tokens, `decode.linear` then has {glue:text}`of_humming` times the speed of Humming on an H100, on four batches.
+# On 40 shapes of real layers, `decode.linear` then has {glue:text}`sweep_mean` times the speed of Humming on an H100, and {glue:text}`sweep_least` at the least.
 #
 # ```{glue} prefill_paths
 # ```
@@ -42,7 +42,7 @@ diagrams.show(
     key="prefill_paths",
 )
 race = chapter.measured("peers").book
-at_32 = race.us("mxfp4 32x14336x4096", "warpbook")
+at_32 = race.us("mxfp4 32x14336x4096", "other knobs")
 glue("at_32", at_32, ".0f")
 glue("rate_at_32", 2 * 32 * 14336 * 4096 / at_32 / 1e6, ".0f")
 
@@ -64,9 +64,9 @@ glue("rate_at_32", 2 * 32 * 14336 * 4096 / at_32 / 1e6, ".0f")
 #     {d0, d1, ..., d127}, {a0, a1, a2, a3}, descriptor_b, add, 1, 1, 0;
 # ```
 #
-# So the operands change places, as they did for decoding, and we compute W xᵀ. A warp unpacks its own tile of 16 rows of W, with the very code of the decode kernel. The tokens are the MMA's N, which the library [cuts to fit](../hopper/waves.ipynb#a-tile-that-is-cut-to-fit), in sixteens up to 256. With up to 128, a warp has registers for two tiles of W, and then issues each MMA twice. That number is `kWarpTiles`.
+# So the operands change places, as they did for decoding, and we compute W xᵀ. A warp unpacks its own tile of 16 rows of W, with the very code of the decode kernel. The tokens are the MMA's N, which the library [cuts to fit](../hopper/waves.ipynb#a-tile-that-is-cut-to-fit), in eights up to 256. A thread block has two warpgroups, or three if their sums fit the registers. With up to 128 tokens, a warp can also take two tiles of W, and then issues each MMA twice. That number is `kWarpTiles`.
 #
-# On a napkin: a step of 64 columns takes a warp about 60 instructions to unpack, in bfloat16. With 256 tokens, its four MMAs then keep the tensor core busy for 512 cycles. With 64 tokens that is 128 cycles, and unpacking starts to count.
+# On a napkin: a step of 64 columns takes a warp about 60 instructions to unpack, in bfloat16, and the loop around those has some 50 more. With 256 tokens, its four MMAs then keep the tensor core busy for 512 cycles. With 64 tokens that is 128 cycles, and unpacking starts to count.
 
 # %% tags=["hide-input"]
 counts = chapter.emulate("sm_90a", prompts.both_kernels)
@@ -115,7 +115,7 @@ source("kernels/decode/unpack.cuh", "LanesSlot")
 source("kernels/decode/sm90_prefill.cu", "LaneWeights")
 
 # %% [markdown]
-# With some 200 tokens in a tile, most of that hides behind the MMAs. With few it does not, but then x is small, and so is its copy. The library estimates both ways, and takes the quicker: x stays in place for many tokens through a narrow layer. The four batches that we time below all take the copy.
+# With some 200 tokens in a tile, most of that hides behind the MMAs. With few it does not, but then x is small, and so is its copy. The library estimates both ways, and takes the quicker: x stays in place for many tokens through a narrow layer.
 # Packing the weights in `wgmma`'s order would spare both, but the decode kernel would then need four loads of x for each that it has now.
 #
 # ## Unpack while the last MMAs run
@@ -157,8 +157,8 @@ source("kernels/decode/sm90_prefill.cu", "Stage", "start_half", "consume")
 #
 # ## The sums lie on their side
 #
-# Since we computed W xᵀ, a lane holds neighboring *tokens* of one output. In memory those are a whole row apart. So each warp turns its sums over in shared memory, 16 tokens at a time, and a lane then stores eight neighbors at once.
-# The rows' factors and the bias are applied there. The strip has 20 floats to a line, which spreads a store's 32 lanes over all the banks.
+# Since we computed W xᵀ, a lane holds neighboring *tokens* of one output. In memory those are a whole row apart. So four warps turn their 64 outputs over in shared memory, with [the fitted GEMM's `Transposer`](../hopper/waves.ipynb#a-tile-that-is-cut-to-fit), and store whole lines.
+# The rows' factors and the bias are applied on the way. A lane needs only two of each, and loads them before the main loop, so that the end waits for no memory. `ROUTED` is for [a mixture of experts](experts.ipynb#a-prompt-segments-as-tiles).
 
 # %% tags=["remove-input", "hide-output"] mystnb={"code_prompt_show": "Show the epilogue", "code_prompt_hide": "Hide the epilogue"}
 source("kernels/decode/prefill.cuh", "Work", "Epilogue")
@@ -190,8 +190,6 @@ four = chapter.measure("prefill", batches)
 # %% tags=["hide-input"]
 for run in four:
     show_sweep(run, batches, "humming", "Humming")
-speeds = np.array([four.book.speedup(case.name, "warpbook", "humming") for case in batches])
-glue("of_humming", f"{speeds.min():.2f} to {speeds.max():.2f}" if speeds.min() > 0 else np.nan)
 observed(
     "prefill-nears-a-16-bit-gemm",
     "2,048 tokens go through a layer of 28672×4096 at over 550 TFLOP/s.",
@@ -210,6 +208,39 @@ sweep = chapter.measure("sweep", cases)
 # %% tags=["hide-input"]
 for run in sweep:
     show_sweep(run, cases, "humming", "Humming")
+TOKENS = np.array([m for m, _, _ in sorted(model_shapes.drawn(swept))])
+
+
+def speeds(run):
+    return np.array([run.speedup(case.name, "warpbook", "humming") for case in cases])
+
+
+def mean(ratios):
+    return np.exp(np.log(ratios).mean())
+
+
+glue("sweep_mean", mean(speeds(sweep.book)), ".2f")
+glue("sweep_least", speeds(sweep.book).min(), ".2f")
+observed(
+    "the-sweep-leads-humming",
+    "Over the sweep, the geometric mean of our speed is at least 1.2 times Humming's.",
+    lambda run: mean(speeds(run)),
+    on=sweep,
+    at_least=1.2,
+    unit="× the speed",
+)
+observed(
+    "the-lead-comes-from-few-tokens",
+    "From 256 tokens on, that mean is between 1 and 1.15.",
+    lambda run: mean(speeds(run)[TOKENS >= 256]),
+    on=sweep.book,
+    at_least=1,
+    at_most=1.15,
+    unit="× the speed",
+)
+
+# %% [markdown]
+# With many tokens, both kernels wait for the same tensor cores, and what is left to win is how well the tiles fill the SMs. Our worst shape, 647×3584×18944, makes 112 tiles for 132 SMs. Humming has stream-K, which fills them all.
 
 # %% [markdown]
 # ## Exercise
@@ -229,4 +260,4 @@ observed(
 #
 # - Only the kernel on `wgmma` is timed here. Other cards choose theirs by the H100's rates.
 # - The epilogue does not overlap the next tile's MMAs, and no cluster shares x.
-# - [A mixture of experts](experts.ipynb) does not use this chapter's kernels.
+# - Around 32 tokens, a split layer is three launches: the copy of x, the product and the sum.

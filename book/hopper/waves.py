@@ -2,7 +2,7 @@
 # # Wave quantization, fitted tiles and split-K
 #
 # A tile is one SM's work. So a product with 16 tiles leaves most of an H100's 132 SMs idle, and one with 140 takes twice as long as one with 132. Two cures are here: tiles that are cut to fit, and *split-K*, which gives each SM a part of K.
-# On 40 shapes of real layers that nothing was tuned on, `matmul` then has {glue:text}`sweep_mean` of the speed of cuBLAS, and {glue:text}`sweep_least` at the least.
+# On 40 shapes of real layers, `matmul` then has {glue:text}`sweep_mean` of the speed of cuBLAS, and {glue:text}`sweep_least` at the least.
 #
 # ```{glue} waves_of_tiles
 # ```
@@ -64,10 +64,10 @@ diagrams.show(
 #
 # > time = a launch + ⌈tiles / SMs⌉ × the steps of K × the tile's time for a step
 #
-# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.59 µs come to 14. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
+# By hand, for 1536³: tiles of 128×256 are 72, in one wave, and 24 steps of 0.57 µs come to 13.6. Tiles of 128×192 are 96, still in one wave, and each is a quarter smaller. Tiles of 128×128 are 144, so they need two waves.
 # The middle one wins. If reading A and B from memory takes longer than that, reading counts instead.
 #
-# A step takes as long as the slower of its MMAs and its loads, for an SM can take in only about 125 GB/s. The library's estimate also charges for each tile's start and stores, for a tile of B that no cluster shares, and for rows past the edge.
+# A step takes as long as the slower of its MMAs and its loads, for an SM can take in only about 120 GB/s, and less while all the others load too. The library's estimate also charges for each tile's start and stores, for a tile of B that no cluster shares, and for rows past the edge.
 # `longer` gives the longer of two times that overlap, and up to a fifth more where they are alike.
 
 # %% tags=["remove-input"]
@@ -94,9 +94,16 @@ diagrams.show(
         unit="rows of A",
         ticks=range(0, 769, 128),
     ),
-    "777 rows in tiles of two heights. Gray rows are multiplied for nothing.",
+    "777 rows in tiles of two heights. Gray rows are spare.",
 )
 source("warpbook/gemm/fitted.py", "tilings")
+
+# %% [markdown]
+# The gray rows cost more than their arithmetic. TMA fills a row past the edge with zeros, which turns out to be slow, and the slowest tile sets the time. So the last tile moves back inside: ours starts at row 777 − 136 = 641, and not at 680.
+# Rows 641 to 679 are then computed twice, in the same order, and both tiles store the same bits.
+
+# %% tags=["remove-input"]
+source("kernels/gemm/sm90_fitted.cu", "inside")
 
 # %% [markdown]
 # The stages and the producer's loop are those of [the usual kernel](kernel.ipynb), and in the MMA the descriptors trade places. A tile of 136×256 has four warpgroups, with 68 sums in each thread. The producer is a single warp, and there is no `setmaxnreg`.
@@ -229,10 +236,10 @@ glue("sweep_mean", np.exp(np.log(speeds(sweep.book)).mean()), ".2f")
 glue("sweep_least", speeds(sweep.book).min(), ".2f")
 observed(
     "hard-shapes-near-cublas",
-    "Both hard shapes have at least three quarters of the speed of cuBLAS.",
+    "Both hard shapes have at least 90% of the speed of cuBLAS.",
     lambda run: speeds(run, hard).min(),
     on=two,
-    at_least=0.75,
+    at_least=0.9,
     unit="× the speed",
 )
 observed(
@@ -277,4 +284,6 @@ observed(
 # - Each height of tile is a kernel of its own, which is compiled at its first use. INT8 has no fitted tiles.
 # - A split's parts meet in global memory, after a second launch. A cluster could add them in shared memory.
 # - A split has one wave at most.
+# - A cluster lies within one group of SMs, a *GPC*, and not every GPC has a multiple of four. So clusters of four are given at most 120 SMs, which is what our card could hold.
+# - The rates were not fitted to the sweep, but its losses did show us where to look.
 # - On other cards, `matmul` makes the same estimate with the H100's rates for `mma.sync`, and that card's number of SMs.

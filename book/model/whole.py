@@ -26,7 +26,6 @@ from warpbook.notebook import (
     diagrams,
     figure,
     glue,
-    hypothesis,
     observed,
     show,
     source,
@@ -49,7 +48,7 @@ chapter = Chapter("model")
 diagrams.show(
     diagrams.flow(
         [
-            ("q_proj, k_proj, v_proj: decode.linear", "ours", "Q, K and V of the new tokens"),
+            ("q_proj, k_proj, v_proj: one decode.linear", "ours", "Q, K and V of the new tokens"),
             ("rotary embedding", "muted", "K and V"),
             (
                 "cache.update: stores nothing yet",
@@ -66,7 +65,8 @@ diagrams.show(
 )
 
 # %% [markdown]
-# **The linear layers** are modules, so we swap them. **Attention** is looked up by name in a table, so we register a function. **The cache** is the awkward one. The model expects `update` to return all keys and values so far, as tensors in 16 bits.
+# **The linear layers** are modules, so we swap them. Three of them read the same input, and two of those are small, so we lay their weights end to end: the first that is called computes all three, in one launch. The MLP's gate and up share a launch likewise.
+# **Attention** is looked up by name in a table, so we register a function. **The cache** is the awkward one. The model expects `update` to return all keys and values so far, as tensors in 16 bits.
 # Making those would write and read more bytes than a 16-bit cache does, and so lose the whole point. But the model only passes them on to attention, which is ours too. So `update` returns the new keys with the layer's cache beside them, and attention reads the four-bit tiles in place.
 
 # %% tags=["remove-input"]
@@ -259,7 +259,7 @@ observed(
 # A real step takes longer than its bytes do, since it is several hundred short kernels. [Launches before bytes](../decode/launches.ipynb) measures that for a stack of these very layers: without a CUDA graph, Python sets the pace, and four bits gain little or nothing.
 # In transformers, `cache_implementation="static"` asks for the graph.
 #
-# So we time a model of those shapes with random weights, before and after the conversion. Both go through `torch.compile`, and the step is in a CUDA graph. To see where the time goes, we also time its 224 projections alone, and its output layer.
+# So we time a model of those shapes with random weights, before and after the conversion. Both go through `torch.compile`, and the step is in a CUDA graph. To see where the time goes, we also time its projections alone, and its output layer.
 
 # %%
 step, prompt = timing.cases(model)
@@ -279,9 +279,9 @@ def milliseconds(run):
     return pd.DataFrame(columns | {"the rest": whole - sum(parts)}, SIDES.values())
 
 
-def reading(run, side, case=prompt.name):
+def reading(run, side):
     """Compiled or not, whichever is faster."""
-    return np.min([run.us(case, timing.contender(side, way)) for way in timing.WAYS])
+    return np.min([run.us(prompt.name, timing.contender(side, way)) for way in timing.WAYS])
 
 
 stored = [traffic.stored_gigabytes(timing.CONTEXT, b) for b in (None, bits["weights"])]
@@ -324,16 +324,29 @@ observed(
 )
 
 # %% [markdown]
-# The projections shrink almost as their bytes do. The output layer and the rest of the step do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing the norms, the rotation and the gate into the projections](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
+# The projections shrink as their bytes do, and gain a little more from sharing launches, which transformers does not do. The output layer and the rest of the step do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing the norms, the rotation and the gate into the projections](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
 #
-# **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic. The projections multiply in 16 bits on both sides, and we have the weights to unpack as well. The recording has PyTorch 2.11. By transformers' own source, a compiled model then builds its causal mask as an array, and so its attention cannot skip the hidden half.
+# **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic. The projections multiply in 16 bits on both sides, and we have the weights to unpack as well. Here are both sides, compiled and not:
 
 # %% tags=["hide-input"]
-hypothesis(
+prompt_ms = {
+    name: [recording.us(book_prompt, timing.contender(side, way)) / 1e3 for side in SIDES]
+    for name, way in zip(("compiled", "eager"), timing.WAYS, strict=True)
+}
+caption = "Milliseconds for a prompt of 8,192 tokens."
+table(pd.DataFrame(prompt_ms, SIDES.values()), caption, source=recording, formats=".0f")
+observed(
     "a-prompt-gains-nothing",
-    "With a PyTorch under which the peer needs no mask, the two read a long prompt about equally fast.",
-    experiment="run `warpbook run model/whole` with PyTorch 2.14 or later.",
+    "With neither compiled, the two read a long prompt within 10% of the same speed.",
+    lambda run: run.speedup(book_prompt, *(timing.contender(s, "eager") for s in timing.SIDES)),
+    on=recording,
+    at_least=0.9,
+    at_most=1.1,
+    unit="× the speed",
 )
+
+# %% [markdown]
+# Our lead comes from the compiler, which fuses the small kernels between the projections. The peer should gain the same, and loses instead. The recording has PyTorch 2.11, and by transformers' own source a compiled model then builds its causal mask as an array, so that its attention cannot skip the hidden half.
 
 # %% [markdown]
 # ## Quality against memory and speed

@@ -90,10 +90,15 @@ def test_gemm_by_wgmma():
     run = recorded("hopper/peers")
     (verdict,) = {run.compared(c, "warpbook", "cublas") for c in run.table.index.unique("case")}
     assert f"it {verdict} cuBLAS in floats and in INT8" in README
-    sweep = recorded("hopper/sweep")
-    speeds = [sweep.speedup(c, "warpbook", "cublas") for c in sweep.table.index.unique("case")]
+    assert f"40 shapes of real layers it has {over_the_sweep('hopper', 'cublas')}" in README
+
+
+def over_the_sweep(study, peer):
+    sweep = recorded(f"{study}/sweep")
+    speeds = [sweep.speedup(c, "warpbook", peer) for c in sweep.table.index.unique("case")]
+    assert len(speeds) == 40
     mean = f"{np.exp(np.log(speeds).mean()):.2f} times its speed in the geometric mean"
-    assert f"{len(speeds)} shapes of real layers it has {mean}, and {min(speeds):.2f}" in README
+    return f"{mean}, and {min(speeds):.2f} at the least"
 
 
 def test_decode():
@@ -104,7 +109,7 @@ def test_decode():
     assert f"{step:.1f} times as fast as cuDNN's" in README
     paged = cache.speedup("kv paged nvfp4 8x32x8x32768x128", "warpbook", "flashinfer fp8")
     assert f"{paged:.1f} times as fast as FlashInfer's" in README
-    assert f"has {span(recorded('decode/prefill'), 'humming', '')} times its speed" in README
+    assert f"tokens it has {over_the_sweep('decode', 'humming')}" in README
     exact = by_recipe(Figures("", "", True, results("decode/cache")))["perplexity"]["exact"]
     default = results("decode/defaults").query("recipe == 'default' and change == 'none'")
     assert f"perplexity from {exact:.1f} to {np.exp(default['loss'].mean()):.1f}" in README
