@@ -580,6 +580,7 @@ observed(
 # %% [markdown]
 # ## Limits
 #
+# - A standard error here is over the passages alone. The rounding is a draw too: a slightly different tensor scale rounds every weight anew, with the same error, and gives another KL divergence. So do not trust a small difference between two methods.
 # - Both models are small, and activations stay exact. KL divergence says nothing about any one task.
 # - The mixture of the sample was chosen on later passages of Python's documentation, which are not in the test. The license played no part in that.
 # - Every layer is calibrated on the exact model's inputs. The usual GPTQ gives it those of the layers already rounded.
