@@ -163,7 +163,7 @@ runs = chapter.measure("experts", [one_token])
 WHO = {"warpbook": "8 of 128 experts", "dense": "one dense layer", "read": "only reading"}
 fig, axes = figure(len(runs), height=1.8)
 for run, (ax,) in zip(runs, axes, strict=True):
-    run_bars(ax, run, one_token.name, WHO, ["ours", "step", "muted"])
+    run_bars(ax, run, one_token.name, WHO, ["ours", "step", "muted"], format_spec=".1f")
 show(fig, "One token through 14 MB of NVFP4 weights.", source=runs)
 glue("of_a_read", runs.book.speedup(one_token.name, "warpbook", "read"), ".0%")
 observed(

@@ -200,7 +200,7 @@ observed(
 )
 
 # %% [markdown]
-# Four shapes are few. So here is a seeded sweep that nothing was tuned on: layers of five models, with 1 to 4,096 tokens.
+# Four shapes are few. So here is a seeded sweep, to which the estimate was not fitted: layers of five models, with 1 to 4,096 tokens.
 
 # %%
 sweep = chapter.measure("sweep", cases)

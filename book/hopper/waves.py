@@ -107,6 +107,7 @@ source("kernels/gemm/sm90_fitted.cu", "inside")
 
 # %% [markdown]
 # The stages and the producer's loop are those of [the usual kernel](kernel.ipynb), and in the MMA the descriptors trade places. A tile of 136×256 has four warpgroups, with 68 sums in each thread. The producer is a single warp, and there is no `setmaxnreg`.
+#
 # The price comes at the end. The sums lie transposed, so a lane has neighboring *rows* of C, which are far apart in memory.
 # A warp could turn its sums over by itself. But it has only 16 columns, which are 32 bytes of a row, and L2 takes such scattered sectors slowly. So four warps pool their 64 columns in shared memory, a strip of 16 rows at a time, and eight neighboring threads then store one whole line of 128 bytes.
 # Those stores do not overlap the next tile. So where the usual tiles fit well, they still win.

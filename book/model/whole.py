@@ -66,6 +66,7 @@ diagrams.show(
 
 # %% [markdown]
 # **The linear layers** are modules, so we swap them. Three of them read the same input, and two of those are small, so we lay their weights end to end: the first that is called computes all three, in one launch. The MLP's gate and up share a launch likewise.
+#
 # **Attention** is looked up by name in a table, so we register a function. **The cache** is the awkward one. The model expects `update` to return all keys and values so far, as tensors in 16 bits.
 # Making those would write and read more bytes than a 16-bit cache does, and so lose the whole point. But the model only passes them on to attention, which is ours too. So `update` returns the new keys with the layer's cache beside them, and attention reads the four-bit tiles in place.
 
@@ -324,7 +325,7 @@ observed(
 )
 
 # %% [markdown]
-# The projections shrink as their bytes do, and gain a little more from sharing launches, which transformers does not do. The output layer and the rest of the step do not, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing the norms, the rotation and the gate into the projections](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
+# The projections shrink as their bytes do, and gain a little more from sharing launches, which transformers does not do. The output layer and the rest of the step do not shrink, and that is why the gain stays under the bytes' {glue:text}`fewer`. [Fusing the norms, the rotation and the gate into the projections](../decode/launches.ipynb#fuse-what-lies-between) gains more, but takes a model's code of its own.
 #
 # **Do not credit the prompt's lead to four bits.** A prompt is bound by arithmetic. The projections multiply in 16 bits on both sides, and we have the weights to unpack as well. Here are both sides, compiled and not:
 
