@@ -19,7 +19,6 @@ import pandas as pd
 from warpbook import InputError, sass
 from warpbook.cuda import Kernel, Source
 from warpbook.measure import Call, Contender
-from warpbook.measure.cases import ONLY_HOPPER
 from warpbook.notebook import Chapter, bars, figure, glue, inferred, listing, observed, show, table
 from warpbook.studies.hopper.borrowed import gemm_case, operands, sm90
 
@@ -45,7 +44,10 @@ def launcher(kernel):
     )
 
 
-contenders = [Contender(name, launcher(kernel), **ONLY_HOPPER) for name, kernel in KERNELS.items()]
+contenders = [
+    Contender(name, launcher(kernel), min_capability=(9, 0), max_capability=(9, 0))
+    for name, kernel in KERNELS.items()
+]
 case = gemm_case("f16", [side] * 3, contenders, ceiling=False, rounds=41)
 runs = chapter.measure("starved", [case])
 
