@@ -17,7 +17,7 @@ from warpbook import decode
 from warpbook.measure import Contender
 from warpbook.notebook import Chapter, diagrams, glue, observed, source
 from warpbook.studies.decode import peers, prompts
-from warpbook.studies.decode.borrowed import model_shapes, show_sweep
+from warpbook.studies.decode.borrowed import geometric_mean, model_shapes, show_sweep, sweep_speeds
 from warpbook.studies.decode.cases import product_case, repacked
 
 chapter = Chapter("decode")
@@ -209,22 +209,13 @@ sweep = chapter.measure("sweep", cases)
 for run in sweep:
     show_sweep(run, cases, "humming", "Humming")
 TOKENS = np.array([m for m, _, _ in sorted(model_shapes.drawn(swept))])
-
-
-def speeds(run):
-    return np.array([run.speedup(case.name, "warpbook", "humming") for case in cases])
-
-
-def mean(ratios):
-    return np.exp(np.log(ratios).mean())
-
-
-glue("sweep_mean", mean(speeds(sweep.book)), ".2f")
-glue("sweep_least", speeds(sweep.book).min(), ".2f")
+speeds = sweep_speeds(sweep.book, cases, "humming")
+glue("sweep_mean", geometric_mean(speeds), ".2f")
+glue("sweep_least", speeds.min(), ".2f")
 observed(
     "the-sweep-leads-humming",
     "Over the sweep, the geometric mean of our speed is at least 1.2 times Humming's.",
-    lambda run: mean(speeds(run)),
+    lambda run: geometric_mean(sweep_speeds(run, cases, "humming")),
     on=sweep,
     at_least=1.2,
     unit="× the speed",
@@ -232,7 +223,7 @@ observed(
 observed(
     "the-lead-comes-from-few-tokens",
     "From 256 tokens on, that mean is between 1 and 1.15.",
-    lambda run: mean(speeds(run)[TOKENS >= 256]),
+    lambda run: geometric_mean(sweep_speeds(run, cases, "humming")[TOKENS >= 256]),
     on=sweep.book,
     at_least=1,
     at_most=1.15,

@@ -27,7 +27,14 @@ from warpbook.notebook import (
     source,
 )
 from warpbook.studies.hopper import any_shape
-from warpbook.studies.hopper.borrowed import layer_case, model_shapes, peers, show_sweep
+from warpbook.studies.hopper.borrowed import (
+    geometric_mean,
+    layer_case,
+    model_shapes,
+    peers,
+    show_sweep,
+    sweep_speeds,
+)
 
 chapter = Chapter("hopper")
 
@@ -227,18 +234,13 @@ two, sweep = chapter.measure("waves", hard), chapter.measure("sweep", cases)
 for runs, timed in [(two, hard), (sweep, cases)]:
     for run in runs:
         show_sweep(run, timed, "cublas", "cuBLAS")
-
-
-def speeds(run, timed=cases):
-    return np.array([run.speedup(case.name, "warpbook", "cublas") for case in timed])
-
-
-glue("sweep_mean", np.exp(np.log(speeds(sweep.book)).mean()), ".2f")
-glue("sweep_least", speeds(sweep.book).min(), ".2f")
+speeds = sweep_speeds(sweep.book, cases, "cublas")
+glue("sweep_mean", geometric_mean(speeds), ".2f")
+glue("sweep_least", speeds.min(), ".2f")
 observed(
     "hard-shapes-near-cublas",
     "Both hard shapes have at least 90% of the speed of cuBLAS.",
-    lambda run: speeds(run, hard).min(),
+    lambda run: sweep_speeds(run, hard, "cublas").min(),
     on=two,
     at_least=0.9,
     unit="× the speed",
@@ -246,7 +248,7 @@ observed(
 observed(
     "the-sweep-keeps-up-with-cublas",
     "Over the sweep, the geometric mean of our speed is at least 0.97 of cuBLAS's.",
-    lambda run: np.exp(np.log(speeds(run)).mean()),
+    lambda run: geometric_mean(sweep_speeds(run, cases, "cublas")),
     on=sweep,
     at_least=0.97,
     unit="× the speed",

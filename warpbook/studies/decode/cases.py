@@ -9,6 +9,7 @@ import numpy as np
 from warpbook import decode, fp4
 from warpbook.cuda.arrays import numpy_dtype
 from warpbook.decode import linear_gpu, reference
+from warpbook.fp4.formats import ceil_div
 from warpbook.fp4.reference import pack
 from warpbook.gemm import rates
 from warpbook.gemm.reference import bound_for_random
@@ -55,7 +56,7 @@ def product_case(format: str, m: int, n: int, k: int, contenders: Sequence[Conte
 
 def most_parts(n: int, k: int) -> int:
     """Into which stream-K cuts a sum, with tiles of up to 256 outputs and steps of 128 columns."""
-    return min(-(-k // 128), -(-rates.SMS * 256 // n) + 1)
+    return min(ceil_div(k, 128), ceil_div(rates.SMS * 256, n) + 1)
 
 
 def bound_for_parts(value: Any, norms: Any, parts: int) -> Any:

@@ -8,7 +8,7 @@ from warpbook.studies.attention.prompts import CHECKED_ROWS, Prompt
 from warpbook.studies.gemm import model_shapes, peers
 from warpbook.studies.gemm.cases import gemm_case, layer_case, operands, with_row_major_b
 from warpbook.studies.gemm.pictures import rasterization
-from warpbook.studies.gemm.sweeps import show_sweep
+from warpbook.studies.gemm.sweeps import geometric_mean, show_sweep, sweep_speeds
 
 __all__ = [
     "CHECKED_ROWS",
@@ -16,6 +16,7 @@ __all__ = [
     "Prompt",
     "attention_case",
     "gemm_case",
+    "geometric_mean",
     "gpu",
     "layer_case",
     "model_shapes",
@@ -25,5 +26,6 @@ __all__ = [
     "rasterization",
     "show_sweep",
     "sm90",
+    "sweep_speeds",
     "with_row_major_b",
 ]
